@@ -1,0 +1,234 @@
+//! The settings, as `turnd.toml` spells them. docs/configuration.md describes each one.
+#![expect(missing_docs, reason = "docs/configuration.md is the reference for these keys")]
+
+mod load;
+mod producers;
+mod values;
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use url::Url;
+
+pub use self::{
+    load::secret_from_env,
+    producers::{HttpProducer, ProducerConfig, Provider},
+};
+use crate::model::{Params, Usd};
+
+/// The name of the `[models]` table that a request without `model` gets.
+pub const DEFAULT_MODEL: &str = "default";
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// All settings. The default is what turnd runs with when there is no file.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: Option<String>,
+    pub data_dir: Option<PathBuf>,
+    pub database_url: Option<String>,
+    pub admin_key: Option<String>,
+    pub producers: IndexMap<String, ProducerConfig>,
+    pub models: IndexMap<String, Model>,
+    pub prices: IndexMap<String, Price>,
+    pub turns: Turns,
+    pub limits: Limits,
+    pub node: Node,
+    pub hooks: Hooks,
+    pub files: Files,
+    pub redaction: Option<Redaction>,
+}
+
+/// A chain of models, and what they are told.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Model {
+    pub chain: Vec<String>,
+    pub system: Option<String>,
+    #[serde(default)]
+    pub params: Params,
+    pub context_tokens: Option<usize>,
+    #[serde(default, deserialize_with = "values::optional_duration")]
+    pub first_event_timeout: Option<Duration>,
+    #[serde(default, deserialize_with = "values::optional_duration")]
+    pub idle_timeout: Option<Duration>,
+}
+
+/// US dollars per million tokens. Cached input costs as much as other input unless it has a price.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: Usd,
+    pub output: Usd,
+    pub cache_read: Option<Usd>,
+    pub cache_write: Option<Usd>,
+}
+
+/// The clocks of a turn.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Turns {
+    #[serde(deserialize_with = "values::duration")]
+    pub heartbeat: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub first_event_timeout: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub idle_timeout: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub ask_timeout: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub max_duration: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub cool_down: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub replay_for: Duration,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self {
+            heartbeat: Duration::from_secs(10),
+            first_event_timeout: Duration::from_mins(2),
+            idle_timeout: Duration::from_mins(10),
+            ask_timeout: Duration::from_hours(12),
+            max_duration: Duration::from_hours(24),
+            cool_down: Duration::from_secs(30),
+            replay_for: Duration::from_hours(24),
+        }
+    }
+}
+
+/// A bound on each size that a client or a producer controls.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    #[serde(deserialize_with = "values::size")]
+    pub request_bytes: usize,
+    #[serde(deserialize_with = "values::size")]
+    pub text_bytes: usize,
+    #[serde(deserialize_with = "values::size")]
+    pub metadata_bytes: usize,
+    #[serde(deserialize_with = "values::count")]
+    pub files: usize,
+    #[serde(deserialize_with = "values::size")]
+    pub inline_url_bytes: usize,
+    #[serde(deserialize_with = "values::size")]
+    pub file_bytes: usize,
+    #[serde(deserialize_with = "values::size")]
+    pub history_bytes: usize,
+    #[serde(deserialize_with = "values::size")]
+    pub event_bytes: usize,
+    #[serde(deserialize_with = "values::size")]
+    pub turn_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            request_bytes: 24 * MIB,
+            text_bytes: 4 * MIB,
+            metadata_bytes: 64 * KIB,
+            files: 20,
+            inline_url_bytes: 1_000_000,
+            file_bytes: 8 * MIB,
+            history_bytes: 32 * MIB,
+            // With its `seq`, a line stays under the 4 MiB that agent-app's strict reader takes.
+            event_bytes: 4_000_000,
+            turn_bytes: 64 * MIB,
+        }
+    }
+}
+
+/// This process as one of many.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Node {
+    /// Where other nodes reach this one. `turnd serve` works it out.
+    pub advertise: Option<SocketAddr>,
+    #[serde(deserialize_with = "values::duration")]
+    pub lease: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub drain: Duration,
+    #[serde(deserialize_with = "values::count")]
+    pub max_turns: usize,
+    #[serde(deserialize_with = "values::count")]
+    pub max_adoptions: usize,
+    #[serde(deserialize_with = "values::count")]
+    pub database_connections: usize,
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self {
+            advertise: None,
+            lease: Duration::from_secs(5),
+            drain: Duration::from_secs(25),
+            max_turns: 10_000,
+            max_adoptions: 3,
+            database_connections: 8,
+        }
+    }
+}
+
+/// The seams as signed HTTP calls.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hooks {
+    pub secret_env: Option<String>,
+    #[serde(deserialize_with = "values::duration")]
+    pub timeout: Duration,
+    pub authorize: Option<Url>,
+    pub context_gate: Option<Url>,
+    pub before_turn: Option<Url>,
+    pub transform_final_text: Option<Url>,
+    pub turn_complete: Option<Url>,
+}
+
+impl Default for Hooks {
+    fn default() -> Self {
+        Self {
+            secret_env: None,
+            timeout: Duration::from_secs(10),
+            authorize: None,
+            context_gate: None,
+            before_turn: None,
+            transform_final_text: None,
+            turn_complete: None,
+        }
+    }
+}
+
+/// Where uploads are kept: in PostgreSQL, unless a bucket is named.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Files {
+    pub s3_url: Option<Url>,
+}
+
+/// What is masked in everything that outlasts the reconnect window. The table's presence turns it on.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Redaction {
+    /// `None` means all of them.
+    pub builtin: Option<Vec<String>>,
+    pub patterns: IndexMap<String, String>,
+    #[serde(deserialize_with = "values::duration")]
+    pub reconnect_window: Duration,
+}
+
+impl Default for Redaction {
+    fn default() -> Self {
+        Self { builtin: None, patterns: IndexMap::new(), reconnect_window: Duration::from_mins(5) }
+    }
+}
+
+impl Config {
+    /// How long the log of a settled turn is kept.
+    pub fn replay_window(&self) -> Duration {
+        let raw = self.redaction.as_ref().map(|redaction| redaction.reconnect_window);
+        raw.map_or(self.turns.replay_for, |window| window.min(self.turns.replay_for))
+    }
+}

@@ -1,0 +1,27 @@
+//! Plain data: ids, events, the fold, messages, receipts and refusals. Nothing here does I/O.
+
+mod ask;
+mod event;
+mod fold;
+mod ids;
+pub mod json;
+mod log;
+mod message;
+mod receipt;
+mod refusal;
+mod request;
+mod turn;
+
+pub use ask::{Answer, Ask, AskOutcome, AskStatus, OnTimeout};
+pub use event::{Delta, Event, Notice, RawEvent, TokenCounts, ToolCall, ToolOutcome, ToolResult};
+pub use fold::Fold;
+pub use ids::{ClientKey, Scope, TenantId, ThreadId, TurnId, UserId};
+pub use log::{Chunk, Seq};
+pub use message::{FilePart, Message, Part, Role, Thread, ToolPart, ToolState, ToolStatus};
+pub use receipt::{Attempt, Attribution, Failover, Failure, Receipt, Status, Usage, Usd};
+pub use refusal::{Code, Refusal, Reply};
+pub use request::{IfBusy, Mention, Params, Prompt, TurnRequest};
+pub use turn::{TurnInfo, TurnInput};
+
+/// A JSON object that keeps the order of its keys.
+pub type Object = serde_json::Map<String, serde_json::Value>;

@@ -1,0 +1,6 @@
+//! All SQL.
+
+pub mod embedded;
+mod target;
+
+pub use target::Target;

@@ -3,6 +3,8 @@
 //! Each has a deadline (`hooks.timeout`). One that fails, panics or runs out of time has the effect that its
 //! trait states, and its error goes to turnd's log, never to the client.
 
+pub(crate) mod hooks;
+mod redact;
 mod signer;
 
 use std::{sync::Arc, time::Duration};
@@ -13,7 +15,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use self::signer::Signer;
+pub use self::{redact::Redactor, signer::Signer};
 use crate::model::{
     Delta, Event, Receipt, Reply, Scope, TenantId, ThreadId, TurnId, TurnInfo, TurnInput, TurnRequest, UserId,
 };

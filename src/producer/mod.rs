@@ -2,7 +2,10 @@
 //!
 //! A producer makes one attempt at an answer. Timeouts, retries, failover and storage are the turn's business.
 
+mod demo;
 mod error;
+mod http;
+pub mod upstream;
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,7 +14,20 @@ use futures_util::stream::LocalBoxStream;
 use serde::Serialize;
 
 pub use self::error::{ErrorKind, ProducerError};
-use crate::model::{Answer, Event, Message, TurnInfo, TurnInput};
+use crate::{
+    config::{Config, ProducerConfig},
+    model::{Answer, Event, Message, TurnInfo, TurnInput},
+};
+
+/// Makes the producer of the table `[producers.<name>]`. An error names the key at fault.
+pub fn from_config(name: &str, config: &ProducerConfig, all: &Config) -> anyhow::Result<Arc<dyn Producer>> {
+    let table = format!("producers.{name}");
+    Ok(match config {
+        ProducerConfig::Http(config) => Arc::new(http::Http::new(&table, config, all)?),
+        ProducerConfig::Openai(_) | ProducerConfig::Anthropic(_) => anyhow::bail!("{table}.kind is not supported"),
+        ProducerConfig::Demo {} => Arc::new(demo::Demo::default()),
+    })
+}
 
 /// What an attempt yields. It ends with [`Output::Done`] or an error: any other end counts as cut off.
 ///
@@ -24,6 +40,11 @@ pub type OutputStream = LocalBoxStream<'static, Result<Output, ProducerError>>;
 pub trait Producer: Send + Sync + 'static {
     /// Starts an attempt.
     fn produce(&self, call: Call) -> OutputStream;
+
+    /// Whether a chain's entry must name a model after the producer, as in `openai/gpt-5`.
+    fn needs_model(&self) -> bool {
+        false
+    }
 
     /// Whether it can go on from a cursor, on any node. See [`Output::Resumable`].
     fn resumable(&self) -> bool {

@@ -13,7 +13,7 @@ use url::Url;
 
 pub use self::{
     load::secret_from_env,
-    producers::{HttpProducer, ProducerConfig, Provider},
+    producers::{FileKind, HttpProducer, MaxTokensKey, ProducerConfig, Provider},
 };
 use crate::model::{Params, Usd};
 

@@ -178,7 +178,7 @@ impl Lines {
         let mut fields = unwrap(line).map_err(|error| invalid(format!("it is not a JSON object ({error})")))?;
         let cursor = fields.shift_remove("cursor").filter(|_| self.resumable);
         match string(&fields, "type").as_deref() {
-            Some("done") => out.finish(string(&fields, "finishReason").map(|reason| upstream::for_users(&reason))),
+            Some("done") => out.finish(string(&fields, "finishReason")),
             Some("error") => return Err(own_error(&fields)),
             Some("heartbeat") => out.alive(),
             Some(kind) if Event::is_reserved(kind) => {}
@@ -229,11 +229,7 @@ fn own_error(fields: &Fields<'_>) -> ProducerError {
     let data = event.get("data").filter(|data| !data.is_null()).unwrap_or(&event);
     let message = [&data["message"], &data["error"], data].into_iter().find_map(Value::as_str);
     let message = message.map(str::trim).filter(|message| !message.is_empty()).unwrap_or("The producer failed.");
-    let is_name = |code: &&str| {
-        (1..=64).contains(&code.len())
-            && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
-    };
-    let code = data["code"].as_str().filter(is_name);
+    let code = data["code"].as_str().filter(|code| upstream::is_name(code));
     let kind = match data["retryable"].as_bool() {
         _ if code == Some(ErrorKind::ContextTooLong.code()) => ErrorKind::ContextTooLong,
         Some(true) => ErrorKind::Retryable,

@@ -5,6 +5,7 @@
 mod demo;
 mod error;
 mod http;
+mod provider;
 pub mod upstream;
 
 use std::{sync::Arc, time::Duration};
@@ -24,7 +25,8 @@ pub fn from_config(name: &str, config: &ProducerConfig, all: &Config) -> anyhow:
     let table = format!("producers.{name}");
     Ok(match config {
         ProducerConfig::Http(config) => Arc::new(http::Http::new(&table, config, all)?),
-        ProducerConfig::Openai(_) | ProducerConfig::Anthropic(_) => anyhow::bail!("{table}.kind is not supported"),
+        ProducerConfig::Openai(config) => Arc::new(provider::OpenAi::new(&table, config, all)?),
+        ProducerConfig::Anthropic(config) => Arc::new(provider::Anthropic::new(&table, config, all)?),
         ProducerConfig::Demo {} => Arc::new(demo::Demo::default()),
     })
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::bytes::{Regex, RegexBuilder};
 
 const MASK: &str = "[hidden]";
 const SHOWN_BYTES: usize = 1000;
@@ -36,13 +36,23 @@ static ADDRESSES: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 fn any_of(patterns: &[&str]) -> Regex {
-    Regex::new(&patterns.join("|")).expect("the patterns are fixed")
+    // With Unicode's word boundaries, a key straight after a Chinese word would be missed.
+    RegexBuilder::new(&patterns.join("|")).unicode(false).build().expect("the patterns are fixed")
+}
+
+fn hide(pattern: &Regex, text: &str) -> String {
+    String::from_utf8_lossy(&pattern.replace_all(text.as_bytes(), MASK.as_bytes())).into_owned()
+}
+
+/// Whether a producer's error code or finish reason is a short, plain name, which can be shown as it is.
+pub fn is_name(text: &str) -> bool {
+    (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
 }
 
 /// A producer's own words, fit to be shown to a user.
 pub fn for_users(text: &str) -> String {
     let text = &text[..text.floor_char_boundary(SCANNED_BYTES)];
-    shorten(&KEYS.replace_all(&ADDRESSES.replace_all(text, MASK), MASK))
+    shorten(&hide(&KEYS, &hide(&ADDRESSES, text)))
 }
 
 /// An upstream's words, fit for one line of the log. Addresses stay, since the operator needs them.
@@ -52,7 +62,7 @@ pub fn for_operators(text: &str, secrets: &[String]) -> String {
         text = text.replace(secret, MASK);
     }
     let words: Vec<_> = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
-    shorten(&KEYS.replace_all(&words.join(" "), MASK))
+    shorten(&hide(&KEYS, &words.join(" ")))
 }
 
 fn shorten(text: &str) -> String {
@@ -80,6 +90,7 @@ mod tests {
             "0123456789abcdef0123456789abcdef",
         ] {
             assert_eq!(for_users(&format!("Failed at {secret}, sorry.")), "Failed at [hidden], sorry.");
+            assert_eq!(for_users(&format!("错误{secret} 。")), "错误[hidden] 。");
         }
     }
 

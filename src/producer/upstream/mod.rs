@@ -27,7 +27,7 @@ use self::framing::Framer;
 pub use self::{
     failure::{malformed, reported},
     framing::{Format, Frame},
-    mask::for_users,
+    mask::{for_users, is_name},
     outputs::Outputs,
     text::JsonText,
 };

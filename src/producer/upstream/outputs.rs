@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{JsonText, failure::too_large};
+use super::{JsonText, failure::too_large, is_name};
 use crate::{
     model::{Delta, Event, Object, TokenCounts},
     producer::{ErrorKind, Output, ProducerError},
@@ -143,7 +143,7 @@ impl Outputs {
         if let Some(usage) = self.usage.take().filter(|usage| self.usage_is_behind && usage.completion_tokens > 0) {
             self.push(Event::Usage { usage: *usage }, None);
         }
-        self.ready.push_back(Output::Done { finish_reason });
+        self.ready.push_back(Output::Done { finish_reason: finish_reason.filter(|reason| is_name(reason)) });
         self.finished = true;
     }
 

@@ -1,5 +1,6 @@
 //! turnd runs the turns of a chat or agent product.
 
+pub mod cli;
 pub mod config;
 pub mod model;
 pub mod outbound;

@@ -68,7 +68,7 @@ impl Producer for Http {
         match self.upstream.send(request.timeout(self.control_timeout)).await {
             Ok(_) => Ok(()),
             // The detail has the body, which may quote the value of a secret field.
-            Err(error) => Err(anyhow!(error).context("the call to control_url failed").into()),
+            Err(error) => Err(anyhow!("the call to control_url failed: {error}").into()),
         }
     }
 

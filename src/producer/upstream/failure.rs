@@ -108,12 +108,14 @@ fn classify(http_status: Option<u16>, body: &[u8]) -> ProducerError {
     let (words, own_status) = read_error(body);
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
     let named = || STATUSES.iter().find(|(name, _)| words.contains(name)).map(|(_, status)| *status);
-    let status = http_status.or(own_status).or_else(named).unwrap_or(500);
+    let stated = http_status.or(own_status).or_else(named);
+    let is_filtered = says(FILTERED) && stated.is_none_or(|status| status < 500);
+    let status = stated.unwrap_or(500);
     let (kind, what) = match status {
         _ if status == 402 || says(NO_MONEY) => (ErrorKind::Denied, "The producer's account is out of credit"),
         429 => (ErrorKind::RateLimited, "The producer is getting too many requests"),
         _ if status == 413 || says(TOO_LONG) => (ErrorKind::ContextTooLong, "The prompt is too long for the model"),
-        _ if status < 500 && says(FILTERED) => (ErrorKind::Filtered, "A content filter refused the prompt"),
+        _ if is_filtered => (ErrorKind::Filtered, "A content filter refused the prompt"),
         _ if status == 401 || says(BAD_KEY) => (ErrorKind::Denied, "The producer did not accept turnd's credentials"),
         403 => (ErrorKind::Denied, "The producer denied access"),
         404 => (ErrorKind::Denied, "The producer has no such model or route"),

@@ -13,7 +13,7 @@ static KEYS: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[
         r"(?i:\bbearer\s+[\w.~+/=-]{8,})",
         r"\bBasic\s+[A-Za-z0-9+/]{14,}=*",
-        r#"(?i:(?:key|token|secret|password|passwd)["']?(?:=|\s*:\s*["'])[^\s"'&,;]+)"#,
+        r#"(?i:\w*(?:key|token|secret|password|passwd)["']?(?:=|\s*:\s*["'])[^\s"'&,;]+)"#,
         r"(?i:(?:api[_-]?key|secret|password)\s*:\s*[\w.~+/=-]{8,})",
         r"\b(?:sk|pk|rk|gsk|xai|hf|whsec|gh[opsu]|github_pat|xox[a-z])[_-][\w*+/=-]{8,}",
         r"\b(?:AKIA|ASIA|AIza)[\w-]{12,}",

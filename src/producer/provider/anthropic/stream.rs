@@ -44,8 +44,8 @@ impl Decoder for Events {
                 // The first count of the output is a placeholder.
                 self.count(lenient(usage).map(|usage| Usage { output_tokens: None, ..usage }), out);
             }
-            Some(Kind::ContentBlockStart) => self.content(event.index, part(event.content_block)?, out)?,
-            Some(Kind::ContentBlockDelta) => self.content(event.index, part(event.delta)?, out)?,
+            Some(Kind::ContentBlockStart) => self.content(lenient(event.index), part(event.content_block)?, out)?,
+            Some(Kind::ContentBlockDelta) => self.content(lenient(event.index), part(event.delta)?, out)?,
             Some(Kind::MessageDelta) => {
                 self.stop_reason = part(event.delta)?.stop_reason.or(self.stop_reason.take());
                 self.count(lenient(event.usage), out);
@@ -117,8 +117,8 @@ impl Events {
 #[derive(Deserialize)]
 struct Event<'a> {
     r#type: Option<Kind>,
-    index: Option<u32>,
     #[serde(borrow)]
+    index: Option<&'a RawValue>,
     message: Option<&'a RawValue>,
     content_block: Option<&'a RawValue>,
     delta: Option<&'a RawValue>,

@@ -1,6 +1,25 @@
-//! All SQL.
+//! All SQL, the journal, and the embedded PostgreSQL.
+//!
+//! Every call is one autocommit statement without a name, and leaves no state in its session, so that PgBouncer's
+//! transaction mode works. Calls on tenant data take a [`Scope`](crate::model::Scope). Those that span tenants
+//! are in `nodes`, `outbox` and `retention`.
 
 pub mod embedded;
+pub(crate) mod journal;
+pub(crate) mod log;
+pub(crate) mod messages;
+mod migrate;
+pub(crate) mod nodes;
+pub(crate) mod outbox;
+mod params;
+mod pool;
+mod retention;
 mod target;
+pub(crate) mod tenants;
+pub(crate) mod threads;
+pub(crate) mod turns;
 
-pub use target::Target;
+pub use self::{
+    pool::{Store, StoreError},
+    target::Target,
+};

@@ -168,3 +168,8 @@ fn log_tail(path: &Path) -> String {
     let lines: Vec<_> = log.lines().collect();
     format!("{} ends with:\n{}", path.display(), lines[lines.len().saturating_sub(10)..].join("\n"))
 }
+
+/// The configured data directory, or else the default one.
+pub fn data_dir(config: &crate::config::Config) -> PathBuf {
+    config.data_dir.clone().unwrap_or_else(default_data_dir)
+}

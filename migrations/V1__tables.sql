@@ -1,0 +1,179 @@
+-- Every table of tenant data leads its key with the tenant. Ids compare as bytes, which is fast and gives all
+-- nodes one lock order. There are no foreign keys: the flush writes related rows together, and pays for no checks.
+--
+-- JSON is kept as text, since jsonb refuses \u0000 and respells numbers. Logs are bytea.
+
+CREATE TABLE cluster (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    -- Signs user tokens and the calls between nodes.
+    secret bytea NOT NULL,
+    -- A migration that older releases cannot run beside raises this to its own number.
+    oldest_schema integer NOT NULL
+);
+INSERT INTO cluster (secret, oldest_schema)
+VALUES (uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()), 1);
+
+CREATE TABLE tenants (
+    id text COLLATE "C" PRIMARY KEY,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE keys (
+    id text COLLATE "C" PRIMARY KEY,
+    tenant text COLLATE "C" NOT NULL,
+    -- SHA-256 of the whole key, which is random and so needs no slow hash.
+    hash bytea NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX keys_by_tenant ON keys (tenant);
+
+-- A deleted thread leaves its row, emptied, so that no turn index is used twice.
+CREATE TABLE threads (
+    tenant text COLLATE "C",
+    id text COLLATE "C",
+    user_id text COLLATE "C",
+    title text,
+    metadata text,
+    next_index integer NOT NULL,
+    -- The turn whose admission made the row, and has counted itself in next_index.
+    made_by uuid,
+    deleted boolean NOT NULL DEFAULT false,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    updated_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (tenant, id)
+);
+CREATE INDEX threads_by_update ON threads (tenant, updated_at) WHERE NOT deleted;
+CREATE INDEX threads_by_user ON threads (tenant, user_id, updated_at) WHERE NOT deleted AND user_id IS NOT NULL;
+
+-- Turn n has its question at position 2n and its answer at 2n + 1. Imported messages have negative positions.
+-- The last position is the tip of the active branch.
+CREATE TABLE messages (
+    tenant text COLLATE "C",
+    thread_id text COLLATE "C",
+    position integer,
+    parent integer,
+    id text COLLATE "C" NOT NULL,
+    body text NOT NULL,
+    PRIMARY KEY (tenant, thread_id, position)
+);
+
+-- A running turn, and so its thread's lock. The row holds all that another node needs to take the turn over.
+CREATE TABLE locks (
+    tenant text COLLATE "C",
+    thread_id text COLLATE "C",
+    turn_id uuid NOT NULL,
+    -- Null while the turn waits for a node to adopt it.
+    node bigint,
+    user_id text COLLATE "C",
+    turn_index integer NOT NULL,
+    -- The position of the message that the answer follows.
+    parent integer,
+    -- False on a thread's first turn, which need not read its messages.
+    has_history boolean NOT NULL,
+    request text NOT NULL,
+    -- The attempts and the cursor, as of the last segment.
+    progress text,
+    -- How many of its owners have died.
+    adoptions integer NOT NULL DEFAULT 0,
+    cancel boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (tenant, thread_id),
+    UNIQUE (tenant, turn_id)
+) WITH (vacuum_truncate = false, autovacuum_vacuum_cost_delay = 0);
+CREATE INDEX locks_orphaned ON locks (turn_id) WHERE node IS NULL;
+CREATE INDEX locks_cancelled ON locks (node) WHERE cancel;
+
+-- A settled run. Rows are only ever inserted, so the key makes settling twice impossible.
+CREATE TABLE turns (
+    tenant text COLLATE "C",
+    id uuid,
+    thread_id text COLLATE "C" NOT NULL,
+    user_id text COLLATE "C",
+    status text NOT NULL CHECK (status IN ('complete', 'error', 'cancelled', 'gated')),
+    last_seq integer NOT NULL,
+    settled_at timestamptz NOT NULL DEFAULT now(),
+    receipt text NOT NULL,
+    PRIMARY KEY (tenant, id)
+);
+CREATE INDEX turns_by_thread ON turns (tenant, thread_id);
+
+-- A client's idempotency key, and the latest run that it started.
+CREATE TABLE turn_keys (
+    tenant text COLLATE "C",
+    thread_id text COLLATE "C",
+    key text COLLATE "C",
+    turn_id uuid NOT NULL,
+    fingerprint bytea NOT NULL,
+    turn_index integer NOT NULL,
+    parent integer,
+    PRIMARY KEY (tenant, thread_id, key)
+);
+
+-- One row for each attempt of a settled run. It holds no content, and outlives the thread.
+CREATE TABLE ledger (
+    tenant text COLLATE "C",
+    settled_at timestamptz,
+    turn_id uuid,
+    attempt integer,
+    user_id text COLLATE "C",
+    model text NOT NULL,
+    -- False for an attempt that was abandoned for another.
+    served boolean NOT NULL,
+    input_tokens bigint NOT NULL,
+    output_tokens bigint NOT NULL,
+    reasoning_tokens bigint NOT NULL,
+    cache_read_tokens bigint NOT NULL,
+    cache_write_tokens bigint NOT NULL,
+    cost_usd numeric,
+    estimated boolean NOT NULL,
+    PRIMARY KEY (tenant, settled_at, turn_id, attempt)
+);
+
+-- The lines after_seq + 1 to last_seq of one log.
+CREATE TABLE segments (
+    tenant text COLLATE "C",
+    turn_id uuid,
+    last_seq integer,
+    after_seq integer NOT NULL,
+    lines bytea NOT NULL,
+    PRIMARY KEY (tenant, turn_id, last_seq)
+) WITH (autovacuum_vacuum_scale_factor = 0.05);
+
+-- One row for each flush: the new lines of all of a node's turns. A row lives for seconds.
+-- Truncating the table would lock every flush out, so its free pages are reused instead.
+CREATE TABLE journal (
+    node bigint,
+    number bigint,
+    frames bytea NOT NULL,
+    PRIMARY KEY (node, number)
+) WITH (vacuum_truncate = false, autovacuum_vacuum_cost_delay = 0, toast_tuple_target = 8160);
+
+CREATE TABLE nodes (
+    id bigint PRIMARY KEY,
+    address text,
+    version text NOT NULL,
+    fenced boolean NOT NULL DEFAULT false,
+    started_at timestamptz NOT NULL DEFAULT now(),
+    expires_at timestamptz NOT NULL
+) WITH (vacuum_truncate = false);
+
+-- A settled run that the product has not yet heard of. The receipt here has no content: it is sent if the
+-- thread was deleted meanwhile, so that the turn is still billed.
+CREATE TABLE outbox (
+    tenant text COLLATE "C",
+    turn_id uuid,
+    receipt text NOT NULL,
+    attempts integer NOT NULL DEFAULT 0,
+    last_error text,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    -- Null once turnd has given up.
+    due_at timestamptz DEFAULT now(),
+    PRIMARY KEY (tenant, turn_id)
+) WITH (vacuum_truncate = false);
+CREATE INDEX outbox_due ON outbox (tenant, due_at) WHERE due_at IS NOT NULL;
+
+-- Compressing on the way in would cost more than all the rest of a flush.
+ALTER TABLE journal ALTER frames SET STORAGE EXTERNAL;
+ALTER TABLE segments ALTER lines SET STORAGE EXTERNAL;
+ALTER TABLE messages ALTER body SET STORAGE EXTERNAL;
+ALTER TABLE turns ALTER receipt SET STORAGE EXTERNAL;
+ALTER TABLE locks ALTER request SET STORAGE EXTERNAL;

@@ -1,0 +1,160 @@
+-- The group commit. It is made of functions because they keep their plans without prepared statements, which
+-- PgBouncer may not have, and because each statement in them sees what was committed while the one before waited.
+-- A plan that was made while the tables were empty must still suit them when they are full, hence the settings.
+--
+-- Nodes of two releases share these functions during a rollout, so a later change needs a new name.
+
+-- Writes a node's next journal row, and deletes the rows from p_trim_from up to p_keep_from.
+-- False means that the row was written before, and the answer lost. TD001 means that the node may not write.
+CREATE FUNCTION turnd_append(p_node bigint, p_number bigint, p_frames bytea, p_trim_from bigint, p_keep_from bigint)
+RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    written bigint;
+BEGIN
+    -- Held until the commit, so that a fence waits for this flush. A row lock would hold up the lease's renewal.
+    PERFORM pg_advisory_xact_lock(p_node);
+    SELECT coalesce((SELECT j.number FROM journal j WHERE j.node = p_node ORDER BY j.number DESC LIMIT 1), 0)
+    INTO written FROM nodes WHERE id = p_node AND NOT fenced;
+    IF NOT FOUND THEN
+        RAISE 'node % was declared dead', p_node USING ERRCODE = 'TD001';
+    ELSIF written < p_number - 1 THEN
+        RAISE 'the database has lost commits of node %', p_node USING ERRCODE = 'TD002';
+    ELSIF written >= p_number THEN
+        -- The newest row is never trimmed, so this also catches a stray copy of a much older flush.
+        RETURN false;
+    END IF;
+    INSERT INTO journal VALUES (p_node, p_number, p_frames);
+    IF p_keep_from > p_trim_from THEN
+        DELETE FROM journal WHERE node = p_node AND number >= p_trim_from AND number < p_keep_from;
+    END IF;
+    RETURN true;
+END $$;
+
+-- A flush with more than lines in it. Each group of arrays is a table, and no thread is in it twice.
+-- Returns the turns among the admissions and adoptions that the node now holds, also when the flush is a repeat.
+CREATE FUNCTION turnd_flush(
+    p_node bigint, p_number bigint, p_frames bytea, p_trim_from bigint, p_keep_from bigint,
+    -- Admissions. a_index and a_replaces are set when a turn runs again. a_parent is used if a_branches.
+    a_tenant text[], a_thread text[], a_turn uuid[], a_user text[], a_title text[], a_request text[],
+    a_key text[], a_fingerprint bytea[], a_replaces uuid[], a_index integer[], a_branches boolean[], a_parent integer[],
+    a_message_id text[], a_message text[],
+    -- Segments.
+    g_tenant text[], g_turn uuid[], g_after integer[], g_last integer[], g_lines bytea[],
+    -- Changes to locks: 'adopt', 'keep' or 'release'.
+    l_tenant text[], l_thread text[], l_turn uuid[], l_action text[], l_progress text[],
+    -- Settlements.
+    s_tenant text[], s_thread text[], s_turn uuid[], s_status text[], s_last integer[], s_receipt text[],
+    s_message_id text[], s_message text[], s_outbox text[], s_ledger json
+) RETURNS TABLE (held_turn uuid, held_index integer, held_history integer, held_user text) LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan SET jit = off
+-- Every stream of the node waits while a flush does.
+SET lock_timeout = '200ms' AS $$
+BEGIN
+    IF turnd_append(p_node, p_number, p_frames, p_trim_from, p_keep_from) THEN
+        -- Makes the new threads and locks all the others, in one order, so that two nodes cannot deadlock.
+        -- Only an admission brings a deleted thread back: the others have a lock, which forbids deleting.
+        INSERT INTO threads AS t (tenant, id, user_id, title, next_index, made_by)
+        SELECT tenant, id, user_id, title, 1, turn FROM (
+            SELECT * FROM unnest(a_tenant, a_thread, a_user, a_title, a_turn) a (tenant, id, user_id, title, turn)
+            UNION ALL
+            SELECT tenant, id, NULL, NULL, NULL FROM unnest(s_tenant || l_tenant, s_thread || l_thread) s (tenant, id)
+        ) touched
+        ORDER BY tenant COLLATE "C", id COLLATE "C"
+        ON CONFLICT (tenant, id) DO UPDATE SET deleted = false, user_id = excluded.user_id, created_at = now()
+        WHERE t.deleted AND excluded.made_by IS NOT NULL;
+
+        IF cardinality(a_turn) > 0 THEN
+            WITH admitted AS (
+                SELECT a.*, t.user_id AS owner, t.made_by IS NOT DISTINCT FROM a.turn AS is_first,
+                    CASE WHEN t.made_by = a.turn THEN 0 ELSE coalesce(a.again, t.next_index) END AS turn_index,
+                    CASE WHEN a.branches THEN a.parent WHEN t.made_by = a.turn THEN NULL ELSE (
+                        SELECT m.position FROM messages m WHERE m.tenant = t.tenant AND m.thread_id = t.id
+                        ORDER BY m.position DESC LIMIT 1
+                    ) END AS follows
+                FROM unnest(
+                    a_tenant, a_thread, a_turn, a_user, a_title, a_request, a_key, a_fingerprint, a_replaces, a_index,
+                    a_branches, a_parent, a_message_id, a_message
+                ) a (
+                    tenant, thread, turn, caller, title, request, key, fingerprint, replaces, again,
+                    branches, parent, message_id, message
+                )
+                JOIN threads t ON t.tenant = a.tenant AND t.id = a.thread
+                WHERE t.made_by = a.turn OR (
+                    (a.caller IS NULL OR a.caller = t.user_id)
+                    AND (a.again IS NULL OR a.again = t.next_index - 1)
+                    AND (SELECT l.turn_id FROM locks l WHERE l.tenant = t.tenant AND l.thread_id = t.id) IS NULL
+                    AND a.replaces IS NOT DISTINCT FROM (
+                        SELECT k.turn_id FROM turn_keys k WHERE k.tenant = t.tenant AND k.thread_id = t.id AND k.key = a.key
+                    )
+                )
+            ), placed AS (
+                SELECT *, CASE WHEN message IS NULL THEN follows ELSE 2 * turn_index END AS answers FROM admitted
+            ), counted AS (
+                UPDATE threads t SET next_index = p.turn_index + 1, updated_at = now(), title = coalesce(t.title, p.title)
+                FROM placed p WHERE NOT p.is_first AND t.tenant = p.tenant AND t.id = p.thread
+            ), asked AS (
+                INSERT INTO messages
+                SELECT tenant, thread, 2 * turn_index, follows, message_id, message FROM placed WHERE message IS NOT NULL
+            ), keyed AS (
+                INSERT INTO turn_keys
+                SELECT tenant, thread, key, turn, fingerprint, turn_index, answers FROM placed WHERE key IS NOT NULL
+                ON CONFLICT (tenant, thread_id, key) DO UPDATE SET turn_id = excluded.turn_id
+            )
+            INSERT INTO locks (tenant, thread_id, turn_id, node, user_id, turn_index, parent, has_history, request)
+            SELECT tenant, thread, turn, p_node, owner, turn_index, answers, follows IS NOT NULL, request FROM placed;
+        END IF;
+
+        IF cardinality(g_turn) > 0 THEN
+            INSERT INTO segments SELECT * FROM unnest(g_tenant, g_turn, g_last, g_after, g_lines);
+        END IF;
+
+        IF cardinality(l_turn) > 0 THEN
+            UPDATE locks l
+            SET node = CASE WHEN c.action <> 'release' THEN p_node END, progress = coalesce(c.progress, l.progress)
+            FROM unnest(l_tenant, l_turn, l_action, l_progress) c (tenant, turn, action, progress)
+            WHERE l.tenant = c.tenant AND l.turn_id = c.turn
+                AND CASE WHEN c.action = 'adopt' THEN l.node IS NULL ELSE l.node = p_node END;
+        END IF;
+
+        IF cardinality(s_turn) > 0 THEN
+            WITH freed AS (
+                DELETE FROM locks l
+                USING unnest(s_tenant, s_turn, s_status, s_last, s_receipt, s_message_id, s_message, s_outbox)
+                    s (tenant, turn, status, last_seq, receipt, message_id, message, outbox)
+                WHERE l.tenant = s.tenant AND l.turn_id = s.turn
+                RETURNING s.*, l.thread_id, l.user_id, l.turn_index, l.parent
+            ), answered AS (
+                INSERT INTO messages
+                SELECT tenant, thread_id, 2 * turn_index + 1, parent, message_id, message FROM freed WHERE message IS NOT NULL
+                ON CONFLICT (tenant, thread_id, position) DO UPDATE SET id = excluded.id, body = excluded.body
+            ), announced AS (
+                INSERT INTO outbox (tenant, turn_id, receipt) SELECT tenant, turn, outbox FROM freed WHERE outbox IS NOT NULL
+            )
+            INSERT INTO turns (tenant, id, thread_id, user_id, status, last_seq, receipt)
+            SELECT tenant, turn, thread_id, user_id, status, last_seq, receipt FROM freed;
+
+            INSERT INTO ledger SELECT * FROM json_populate_recordset(
+                ROW(NULL, now(), NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, NULL, false)::ledger, s_ledger
+            );
+        END IF;
+    END IF;
+
+    IF cardinality(a_turn) + cardinality(l_turn) > 0 THEN
+        RETURN QUERY SELECT l.turn_id, l.turn_index, CASE WHEN l.has_history THEN l.parent END, l.user_id
+        FROM unnest(a_tenant || l_tenant, a_turn || l_turn) c (tenant, turn)
+        JOIN locks l ON l.tenant = c.tenant AND l.turn_id = c.turn AND l.node = p_node;
+    END IF;
+END $$;
+
+-- Returns once no flush of the node is in flight. One that takes too long belongs to a connection that has gone
+-- silent, and is ended.
+CREATE FUNCTION turnd_await_flush(p_node bigint) RETURNS void LANGUAGE plpgsql SET lock_timeout = '500ms' AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(p_node);
+EXCEPTION WHEN lock_not_available THEN
+    PERFORM pg_terminate_backend(pid) FROM pg_locks
+    WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND (classid::bigint << 32) | objid::bigint = p_node
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database());
+    PERFORM pg_advisory_xact_lock(p_node);
+END $$;

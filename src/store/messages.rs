@@ -1,0 +1,68 @@
+//! Reading a thread's messages, one branch at a time.
+
+use super::{
+    Store, StoreError,
+    params::{Document, document},
+};
+use crate::model::{Message, Part, Scope, ThreadId};
+
+/// A message's place in its thread.
+pub type Position = i32;
+
+/// The newest messages of a branch.
+#[derive(Default)]
+pub struct Branch {
+    /// Oldest first.
+    pub messages: Vec<Message>,
+    /// How many older ones were not read.
+    pub unread: usize,
+}
+
+/// The text is stored once: a `content` that only repeats the parts is left out, and is put back on reading.
+pub fn stored_form(mut message: Message) -> String {
+    if message.content == Part::text_of(&message.parts) {
+        message.content = String::new();
+    }
+    document(&message)
+}
+
+impl Store {
+    /// The branch that ends at `tip`, or else at the newest message. Reading stops once `bytes` are read.
+    pub(crate) async fn branch(
+        &self,
+        scope: &Scope,
+        thread: &ThreadId,
+        tip: Option<Position>,
+        bytes: usize,
+    ) -> Result<Branch, StoreError> {
+        let sql = "SELECT position, parent, m.id,
+                       CASE WHEN sum(octet_length(body)) OVER newer - octet_length(body) < $5 THEN body END
+                   FROM messages m
+                   WHERE tenant = $1 AND thread_id = $3 AND position <= $4
+                       AND ($2::text IS NULL OR $2 = (SELECT user_id FROM threads WHERE tenant = $1 AND id = $3))
+                   WINDOW newer AS (ORDER BY position DESC ROWS UNBOUNDED PRECEDING) ORDER BY position DESC";
+        let (tip, bytes) = (tip.unwrap_or(Position::MAX), i64::try_from(bytes).unwrap_or(i64::MAX));
+        let rows = self.query(sql, &[scope.tenant(), &scope.user(), thread, &tip, &bytes]).await?;
+
+        let mut branch = Branch::default();
+        let mut wanted = rows.first().map(|row| row.get::<_, Position>(0));
+        for row in &rows {
+            if wanted != Some(row.get(0)) {
+                continue;
+            }
+            wanted = row.get(1);
+            if let Some(child) = branch.messages.last_mut().filter(|_| branch.unread == 0) {
+                child.parent_id = Some(row.get(2));
+            }
+            match row.try_get::<_, Option<Document<Message>>>(3)? {
+                Some(Document(mut message)) => {
+                    message.complete();
+                    branch.messages.push(message);
+                }
+                None => branch.unread += 1,
+            }
+        }
+        branch.messages.reverse();
+        Ok(branch)
+    }
+}

@@ -1,0 +1,108 @@
+//! The receipts that the product has yet to hear of.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Store, StoreError, params::Document};
+use crate::model::{Receipt, TenantId, TurnId};
+
+/// A receipt that this node is to deliver.
+pub struct Delivery {
+    pub receipt: Receipt,
+    /// Counts from 1.
+    pub attempt: u32,
+}
+
+/// An undelivered receipt, as an operator sees it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Undelivered {
+    pub tenant_id: TenantId,
+    pub turn_id: TurnId,
+    pub attempts: i32,
+    pub last_error: Option<String>,
+    pub created_at: Timestamp,
+    /// `None` once turnd has given up.
+    pub next_attempt_at: Option<Timestamp>,
+}
+
+impl Store {
+    /// Takes due receipts, which other nodes leave alone for `lease`. Tenants take turns, so that one with a
+    /// backlog does not hold the others up.
+    pub(crate) async fn claim_deliveries(&self, limit: usize, lease: Duration) -> Result<Vec<Delivery>, StoreError> {
+        let sql = "WITH RECURSIVE waiting (tenant) AS (
+                       SELECT min(tenant) FROM outbox WHERE due_at IS NOT NULL
+                       UNION ALL
+                       SELECT (SELECT min(tenant) FROM outbox WHERE due_at IS NOT NULL AND tenant > waiting.tenant)
+                       FROM waiting WHERE tenant IS NOT NULL
+                   ), fair AS (
+                       SELECT due.* FROM waiting, LATERAL (
+                           SELECT tenant, turn_id, due_at, row_number() OVER (ORDER BY due_at) AS rank FROM outbox
+                           WHERE tenant = waiting.tenant AND due_at <= now() ORDER BY due_at LIMIT $1
+                       ) due ORDER BY rank, due_at LIMIT $1
+                   ), taken AS (
+                       SELECT o.tenant, o.turn_id FROM outbox o JOIN fair USING (tenant, turn_id)
+                       WHERE o.due_at <= now() FOR UPDATE OF o SKIP LOCKED
+                   )
+                   UPDATE outbox o SET due_at = now() + $2 * interval '1s', attempts = attempts + 1
+                   FROM taken WHERE o.tenant = taken.tenant AND o.turn_id = taken.turn_id
+                   RETURNING coalesce((SELECT receipt FROM turns WHERE tenant = o.tenant AND id = o.turn_id), o.receipt), attempts";
+        let rows = self.query(sql, &[&(limit as i64), &lease.as_secs_f64()]).await?;
+        let delivery = |row: &tokio_postgres::Row| {
+            Ok(Delivery { receipt: row.try_get::<_, Document<_>>(0)?.0, attempt: row.get::<_, i32>(1) as u32 })
+        };
+        rows.iter().map(delivery).collect()
+    }
+
+    pub(crate) async fn delivered(&self, receipts: &[Receipt]) -> Result<(), StoreError> {
+        let sql = "DELETE FROM outbox o USING unnest($1, $2) d (tenant, turn) WHERE o.tenant = d.tenant AND o.turn_id = d.turn";
+        let (tenants, turns): (Vec<_>, Vec<_>) = receipts.iter().map(|sent| (&sent.tenant_id, sent.turn_id)).unzip();
+        self.execute(sql, &[&tenants, &turns]).await
+    }
+
+    /// Records a failed delivery. Without a `pause`, it is not tried again until an operator asks.
+    pub(crate) async fn postpone(
+        &self,
+        receipt: &Receipt,
+        error: &str,
+        pause: Option<Duration>,
+    ) -> Result<(), StoreError> {
+        let sql =
+            "UPDATE outbox SET last_error = $3, due_at = now() + $4 * interval '1s' WHERE tenant = $1 AND turn_id = $2";
+        let (error, pause) = (error.replace('\0', ""), pause.map(|pause| pause.as_secs_f64()));
+        self.execute(sql, &[&receipt.tenant_id, &receipt.turn_id, &error, &pause]).await
+    }
+
+    /// The oldest undelivered receipts, and how many there are.
+    pub(crate) async fn undelivered(
+        &self,
+        tenant: Option<&TenantId>,
+        limit: i64,
+        offset: i64,
+    ) -> Result<(Vec<Undelivered>, i64), StoreError> {
+        let sql = "SELECT tenant, turn_id, attempts, last_error, created_at, due_at, count(*) OVER () FROM outbox
+                   WHERE $1::text IS NULL OR tenant = $1 ORDER BY turn_id LIMIT $2 OFFSET $3";
+        let rows = self.query(sql, &[&tenant, &limit, &offset]).await?;
+        let entry = |row: &tokio_postgres::Row| Undelivered {
+            tenant_id: row.get(0),
+            turn_id: row.get(1),
+            attempts: row.get(2),
+            last_error: row.get(3),
+            created_at: row.get(4),
+            next_attempt_at: row.get(5),
+        };
+        Ok((rows.iter().map(entry).collect(), rows.first().map_or(0, |row| row.get(6))))
+    }
+
+    /// Makes undelivered receipts due now, and returns how many.
+    pub(crate) async fn redeliver(&self, tenant: Option<&TenantId>, turn: Option<TurnId>) -> Result<i64, StoreError> {
+        let sql = "WITH due AS (
+                       UPDATE outbox SET due_at = now(), attempts = 0
+                       WHERE ($1::text IS NULL OR tenant = $1) AND ($2::uuid IS NULL OR turn_id = $2) RETURNING 1
+                   )
+                   SELECT count(*) FROM due";
+        Ok(self.query_one(sql, &[&tenant, &turn]).await?.get(0))
+    }
+}

@@ -1,0 +1,169 @@
+//! Finding turns: where one is, what a thread is doing, and what a running one needs to go on.
+
+use std::{net::SocketAddr, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Store, StoreError,
+    journal::{Placement, Slot},
+    messages::Position,
+    nodes::NodeId,
+    params::Document,
+};
+use crate::model::{ClientKey, Receipt, Scope, Seq, ThreadId, TurnId, TurnRequest};
+
+/// Where a turn is.
+#[derive(Clone, Debug)]
+pub enum Whereabouts {
+    /// It holds its thread. Without an owner whose lease is good, it waits to be adopted.
+    Running {
+        owner: Option<Owner>,
+        segmented: Seq,
+    },
+    Settled {
+        last_seq: Seq,
+        age: Duration,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub node: NodeId,
+    pub address: Option<SocketAddr>,
+}
+
+/// What is kept of a request while its turn runs, so that another node can take it over.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ticket {
+    pub request: TurnRequest,
+    pub context: Value,
+    pub user_message_id: Option<String>,
+    pub started_at: Timestamp,
+}
+
+/// A running turn's row.
+pub struct Lock {
+    pub slot: Slot,
+    pub placement: Placement,
+    pub ticket: Ticket,
+    pub progress: Option<String>,
+    pub adoptions: usize,
+    pub cancel: bool,
+}
+
+/// What stands in the way of an admission.
+#[derive(Debug, Default)]
+pub struct ThreadState {
+    /// The thread is another user's.
+    pub foreign: bool,
+    pub running: Option<TurnId>,
+    /// The run that the request's key last started.
+    pub keyed: Option<KeyedRun>,
+}
+
+#[derive(Debug)]
+pub struct KeyedRun {
+    pub turn: TurnId,
+    pub fingerprint: Vec<u8>,
+    pub index: u32,
+    pub parent: Option<Position>,
+    pub user_message_id: Option<String>,
+    /// It failed, was cancelled or was gated, and it is the thread's last turn.
+    pub may_run_again: bool,
+}
+
+impl Store {
+    pub(crate) async fn locate(&self, scope: &Scope, turn: TurnId) -> Result<Option<Whereabouts>, StoreError> {
+        let sql = "SELECT NULL::int, NULL::float8, n.id, n.address,
+                       coalesce((SELECT max(last_seq) FROM segments WHERE tenant = $1 AND turn_id = $3), 0)
+                   FROM locks l LEFT JOIN nodes n ON n.id = l.node AND NOT n.fenced AND n.expires_at > now()
+                   WHERE l.tenant = $1 AND ($2::text IS NULL OR l.user_id = $2) AND l.turn_id = $3
+                   UNION ALL
+                   SELECT last_seq, extract(epoch FROM now() - settled_at)::float8, NULL, NULL, NULL
+                   FROM turns WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND id = $3";
+        let row = self.query_opt(sql, &[scope.tenant(), &scope.user(), &turn]).await?;
+        Ok(row.map(|row| match row.get::<_, Option<i32>>(0) {
+            Some(last_seq) => Whereabouts::Settled {
+                last_seq: last_seq as Seq,
+                age: Duration::try_from_secs_f64(row.get(1)).unwrap_or_default(),
+            },
+            None => Whereabouts::Running {
+                segmented: row.get::<_, i32>(4) as Seq,
+                owner: row.get::<_, Option<_>>(2).map(|node| Owner {
+                    node: NodeId(node),
+                    address: row.get::<_, Option<&str>>(3).and_then(|address| address.parse().ok()),
+                }),
+            },
+        }))
+    }
+
+    pub(crate) async fn receipt(&self, scope: &Scope, turn: TurnId) -> Result<Option<Receipt>, StoreError> {
+        let sql = "SELECT receipt FROM turns WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND id = $3";
+        let Some(row) = self.query_opt(sql, &[scope.tenant(), &scope.user(), &turn]).await? else { return Ok(None) };
+        Ok(Some(row.try_get::<_, Document<_>>(0)?.0))
+    }
+
+    pub(crate) async fn lock(&self, scope: &Scope, turn: TurnId) -> Result<Option<Lock>, StoreError> {
+        let sql = "SELECT turn_id, turn_index, CASE WHEN has_history THEN parent END, user_id,
+                       request, progress, adoptions, cancel, thread_id
+                   FROM locks WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND turn_id = $3";
+        let Some(row) = self.query_opt(sql, &[scope.tenant(), &scope.user(), &turn]).await? else { return Ok(None) };
+        Ok(Some(Lock {
+            slot: Slot { tenant: scope.tenant().clone(), thread: row.get(8), turn },
+            placement: Placement::from_row(&row),
+            ticket: row.try_get::<_, Document<_>>(4)?.0,
+            progress: row.get(5),
+            adoptions: row.get::<_, i32>(6) as usize,
+            cancel: row.get(7),
+        }))
+    }
+
+    /// Leaves word for whichever node runs the turn, now or after a takeover.
+    pub(crate) async fn request_cancel(&self, scope: &Scope, turn: TurnId) -> Result<(), StoreError> {
+        let sql = "UPDATE locks SET cancel = true
+                   WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND turn_id = $3 AND NOT cancel";
+        self.execute(sql, &[scope.tenant(), &scope.user(), &turn]).await
+    }
+
+    /// The thread's running turn.
+    pub(crate) async fn running(&self, scope: &Scope, thread: &ThreadId) -> Result<Option<TurnId>, StoreError> {
+        let sql =
+            "SELECT turn_id FROM locks WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND thread_id = $3";
+        Ok(self.query_opt(sql, &[scope.tenant(), &scope.user(), thread]).await?.map(|row| row.get(0)))
+    }
+
+    pub(crate) async fn thread_state(
+        &self,
+        scope: &Scope,
+        thread: &ThreadId,
+        key: Option<&ClientKey>,
+    ) -> Result<ThreadState, StoreError> {
+        let sql = "SELECT t.user_id, l.turn_id, k.turn_id, k.fingerprint, k.turn_index, k.parent, r.receipt,
+                       coalesce(r.status <> 'complete' AND k.turn_index = t.next_index - 1, false)
+                   FROM threads t
+                   LEFT JOIN locks l ON l.tenant = $1 AND l.thread_id = $2
+                   LEFT JOIN turn_keys k ON k.tenant = $1 AND k.thread_id = $2 AND k.key = $3
+                   LEFT JOIN turns r ON r.tenant = $1 AND r.id = k.turn_id AND r.status <> 'complete'
+                   WHERE t.tenant = $1 AND t.id = $2 AND NOT t.deleted";
+        let Some(row) = self.query_opt(sql, &[scope.tenant(), thread, &key]).await? else {
+            return Ok(ThreadState::default());
+        };
+        if !scope.covers(scope.tenant(), row.get::<_, Option<_>>(0).as_ref()) {
+            return Ok(ThreadState { foreign: true, ..ThreadState::default() });
+        }
+        let receipt = row.try_get::<_, Option<Document<Receipt>>>(6)?;
+        let keyed = row.get::<_, Option<_>>(2).map(|turn| KeyedRun {
+            turn,
+            fingerprint: row.get(3),
+            index: row.get::<_, i32>(4) as u32,
+            parent: row.get(5),
+            user_message_id: receipt.and_then(|receipt| receipt.0.user_message_id),
+            may_run_again: row.get(7),
+        });
+        Ok(ThreadState { foreign: false, running: row.get(1), keyed })
+    }
+}

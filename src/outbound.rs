@@ -2,24 +2,30 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use reqwest::{Client, redirect::Policy};
+use reqwest::{Client, ClientBuilder, redirect::Policy};
 
 /// This thread's client. Its connections are driven by this thread, so a token never crosses to another one.
 ///
 /// It follows no redirect, which would carry keys to another host, and has no deadline beyond connecting.
 pub fn client() -> Client {
-    thread_local! {
-        static CLIENT: Client = Client::builder()
-            .user_agent(concat!("turnd/", env!("CARGO_PKG_VERSION")))
-            .redirect(Policy::none())
-            .connect_timeout(Duration::from_secs(10))
-            // Below the 5 s after which Node.js and uvicorn close an idle connection, so none closes under a request.
-            .pool_idle_timeout(Duration::from_secs(4))
-            .tls_backend_preconfigured(TLS.clone())
-            .build()
-            .expect("the client's settings are fixed");
-    }
+    thread_local!(static CLIENT: Client = builder().build().expect("the settings are fixed"));
     CLIENT.with(Client::clone)
+}
+
+/// As [`client`], for other nodes, which a proxy of the environment must not stand before.
+pub(crate) fn peer_client() -> Client {
+    thread_local!(static CLIENT: Client = builder().no_proxy().build().expect("the settings are fixed"));
+    CLIENT.with(Client::clone)
+}
+
+fn builder() -> ClientBuilder {
+    Client::builder()
+        .user_agent(concat!("turnd/", env!("CARGO_PKG_VERSION")))
+        .redirect(Policy::none())
+        .connect_timeout(Duration::from_secs(10))
+        // Below the 5 s after which Node.js and uvicorn close an idle connection, so none closes under a request.
+        .pool_idle_timeout(Duration::from_secs(4))
+        .tls_backend_preconfigured(TLS.clone())
 }
 
 /// Reading the system's certificates takes a while, so it is done once for all threads.

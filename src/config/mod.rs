@@ -7,6 +7,7 @@ mod values;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+use anyhow::ensure;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use url::Url;
@@ -19,6 +20,9 @@ use crate::model::{Params, Usd};
 
 /// The name of the `[models]` table that a request without `model` gets.
 pub const DEFAULT_MODEL: &str = "default";
+
+/// Where `turnd serve` listens unless it is told otherwise.
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -226,6 +230,16 @@ impl Default for Redaction {
 }
 
 impl Config {
+    /// Names a value that is well formed but cannot work.
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.admin_key.as_ref().is_none_or(|key| key.len() >= 16),
+            "the admin key must have at least 16 characters; make one with: openssl rand -hex 24"
+        );
+        ensure!(self.node.lease >= Duration::from_secs(1), "node.lease must be at least 1s");
+        Ok(())
+    }
+
     /// How long the log of a settled turn is kept.
     pub fn replay_window(&self) -> Duration {
         let raw = self.redaction.as_ref().map(|redaction| redaction.reconnect_window);

@@ -3,7 +3,10 @@
 //! Each has a deadline (`hooks.timeout`). One that fails, panics or runs out of time has the effect that its
 //! trait states, and its error goes to turnd's log, never to the client.
 
+mod guard;
 pub(crate) mod hooks;
+pub(crate) mod observers;
+pub(crate) mod outbox;
 mod redact;
 mod signer;
 
@@ -15,6 +18,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub(crate) use self::guard::guarded;
 pub use self::{redact::Redactor, signer::Signer};
 use crate::model::{
     Delta, Event, Receipt, Reply, Scope, TenantId, ThreadId, TurnId, TurnInfo, TurnInput, TurnRequest, UserId,

@@ -1,0 +1,141 @@
+//! This node's lease, and its watch over the others'.
+
+use std::{net::SocketAddr, time::Duration};
+
+use tokio::{
+    sync::watch,
+    task::JoinHandle,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    store::{
+        Store, StoreError,
+        journal::Journal,
+        nodes::{News, NodeId},
+    },
+    turn::Turns,
+};
+
+/// A node takes this many orphans at a time, so that the others get their share.
+const ADOPTION_BATCH: usize = 250;
+/// More dead owners than any turn may have, for turns whose log may have lost lines that readers saw.
+const NEVER_RESUME: i32 = 1_000_000;
+
+pub struct Lease {
+    store: Store,
+    /// A connection of its own, so that a busy pool cannot cost the node its lease.
+    renewals: Store,
+    address: Option<SocketAddr>,
+    length: Duration,
+    journal: watch::Sender<Journal>,
+    /// Whether the last renewal went through.
+    pub renewed: watch::Sender<bool>,
+}
+
+impl Lease {
+    /// Joins the cluster, and starts the journal on the current runtime.
+    pub async fn take(store: Store, address: Option<SocketAddr>, length: Duration) -> Result<Self, StoreError> {
+        let renewals = store.dedicated(length / 3);
+        let journal = watch::Sender::new(Journal::start(&store, store.join(address, length).await?));
+        Ok(Self { store, renewals, address, length, journal, renewed: watch::Sender::new(true) })
+    }
+
+    pub fn journal(&self) -> watch::Receiver<Journal> {
+        self.journal.subscribe()
+    }
+
+    /// Keeps the lease until `stop`, and then gives it up.
+    pub async fn keep(self, turns: Turns, stop: CancellationToken) {
+        stop.run_until_cancelled(async {
+            loop {
+                let journal = self.journal.borrow().clone();
+                journal.fenced().run_until_cancelled(self.renew(journal.node(), &turns)).await;
+                journal.fenced().cancel();
+                turns.abandon();
+                self.rejoin(&journal).await;
+            }
+        })
+        .await;
+        let journal = self.journal.borrow().clone();
+        journal.fenced().cancel();
+        turns.abandon();
+        // Whatever is left becomes an orphan now, and not a lease from now.
+        drop(timeout(Duration::from_secs(1), self.store.bury(journal.node(), true, 1)).await);
+    }
+
+    /// Returns when the node has been declared dead.
+    async fn renew(&self, node: NodeId, turns: &Turns) {
+        let (mut unbroken_since, mut last) = (Instant::now(), Instant::now());
+        let (mut burying, mut adopting) = (None::<JoinHandle<()>>, None::<JoinHandle<()>>);
+        loop {
+            let renewal = self.renewals.renew(node, self.length).await;
+            self.renewed.send_replace(renewal.is_ok());
+            match renewal {
+                Ok(None) => return tracing::error!(%node, "this node was declared dead"),
+                Ok(Some(News { expired, cancelled, orphans })) => {
+                    // After an outage every lease looks expired. The others get a whole one to come back in.
+                    if std::mem::replace(&mut last, Instant::now()).elapsed() > self.length / 2 {
+                        unbroken_since = last;
+                    }
+                    cancelled.into_iter().for_each(|turn| turns.cancel(turn));
+                    let is_idle = |task: &Option<JoinHandle<()>>| task.as_ref().is_none_or(JoinHandle::is_finished);
+                    if !expired.is_empty() && unbroken_since.elapsed() > self.length && is_idle(&burying) {
+                        burying = Some(actix::spawn(bury(self.store.clone(), expired)));
+                    }
+                    if orphans && is_idle(&adopting) {
+                        adopting = Some(actix::spawn(adopt(self.store.clone(), turns.clone())));
+                    }
+                }
+                Err(error) => tracing::warn!(%error, "the lease could not be renewed"),
+            }
+            sleep((self.length / 10).min(Duration::from_millis(500))).await;
+        }
+    }
+
+    async fn rejoin(&self, old: &Journal) {
+        let strikes = if old.was_rewound() { NEVER_RESUME } else { 1 };
+        loop {
+            let joined = async {
+                self.store.bury(old.node(), true, strikes).await?;
+                self.store.join(self.address, self.length).await
+            };
+            if let Ok(node) = joined.await {
+                self.journal.send_replace(Journal::start(&self.store, node));
+                return tracing::info!(%node, "joined again, as a new node");
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+    }
+}
+
+async fn bury(store: Store, expired: Vec<NodeId>) {
+    for node in expired {
+        match store.bury(node, false, 1).await {
+            Ok(()) => tracing::warn!(%node, "a node's lease ran out, so its turns are adopted"),
+            Err(error) => tracing::warn!(%node, %error, "a dead node could not be fenced"),
+        }
+    }
+}
+
+async fn adopt(store: Store, turns: Turns) {
+    while let room @ 1.. = turns.room().min(ADOPTION_BATCH)
+        && let Ok(orphans) = store.orphans(room).await
+    {
+        let more = orphans.len() == room;
+        turns.adopt(orphans).await;
+        if !more {
+            break;
+        }
+    }
+}
+
+/// Deletes the logs that are older than `window`, a batch at a time, for ever.
+pub async fn expire_logs(store: Store, window: Duration) {
+    loop {
+        let more = store.expire_logs(window).await.inspect_err(|error| tracing::debug!(%error, "no logs were deleted"));
+        let rest = (window / 10).clamp(Duration::from_secs(1), Duration::from_secs(30));
+        sleep(if matches!(more, Ok(true)) { Duration::from_millis(20) } else { rest }).await;
+    }
+}

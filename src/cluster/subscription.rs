@@ -1,0 +1,100 @@
+//! "The log from line N, then live": the one way to read a turn. Every wire format is an encoder over it.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use tokio::time::{Instant, sleep};
+
+use super::Cluster;
+use crate::{
+    model::{Chunk, Code, Refusal, Scope, Seq, TurnId},
+    store::log::LogCursor,
+    turn::{Feed, Reading},
+};
+
+/// How long a reader waits for lines that only the database has, while it is away.
+const OUTAGE_PATIENCE: Duration = Duration::from_mins(1);
+
+/// One reader. It never skips or repeats a line, and holds nothing back but itself.
+pub struct Subscription {
+    cluster: Arc<Cluster>,
+    scope: Scope,
+    turn: TurnId,
+    cursor: LogCursor,
+    feed: Feed,
+    /// Whether to go on when the turn moves to another node.
+    follows: bool,
+}
+
+pub enum Item {
+    Lines(Chunk),
+    /// A line without `seq`.
+    Heartbeat(Bytes),
+}
+
+impl Subscription {
+    pub fn new(cluster: Arc<Cluster>, scope: Scope, turn: TurnId, seq: Seq, feed: Feed) -> Self {
+        Self { cursor: LogCursor::new(&scope, turn, seq), cluster, scope, turn, feed, follows: true }
+    }
+
+    /// For a relay, whose reader finds the next owner itself.
+    pub fn while_here(self) -> Self {
+        Self { follows: false, ..self }
+    }
+
+    pub fn turn(&self) -> TurnId {
+        self.turn
+    }
+
+    /// `None` after the closing line. After an error, the response must be aborted, not ended.
+    pub async fn next(&mut self) -> Result<Option<Item>, Refusal> {
+        loop {
+            match self.feed.read(self.cursor.seq).await {
+                Reading::Lines(lines) => {
+                    self.cursor.seq = lines.last;
+                    return Ok(Some(Item::Lines(lines)));
+                }
+                Reading::Heartbeat(line) => return Ok(Some(Item::Heartbeat(line))),
+                // Boxed, so that a reader who is never behind does not carry the room for it.
+                Reading::Behind => return Box::pin(self.catch_up()).await.map(|lines| Some(Item::Lines(lines))),
+                Reading::Ended(last) if last == self.cursor.seq => return Ok(None),
+                // A cursor beyond the end still learns how the turn ended.
+                Reading::Ended(last) => self.cursor.seq = last.saturating_sub(1),
+                Reading::Moved if self.follows && !self.cluster.closing.is_cancelled() => self.follow(),
+                Reading::Moved => return Err(Code::Draining.because("The turn goes on at another node.")),
+            }
+        }
+    }
+
+    /// Returns when the turn has settled, or cannot be found any more.
+    pub async fn ended(mut self) {
+        loop {
+            match self.feed.read(Seq::MAX).await {
+                Reading::Ended(_) => return,
+                Reading::Moved if self.cluster.closing.is_cancelled() => return,
+                Reading::Moved => self.follow(),
+                _ => {}
+            }
+        }
+    }
+
+    fn follow(&mut self) {
+        let here = self.cluster.turns.feed(&self.scope, self.turn);
+        // What the old feed had is committed, so a mirror can begin there without asking the database.
+        self.feed = here.unwrap_or_else(|| self.cluster.mirror(&self.scope, self.turn, self.feed.last(), None));
+    }
+
+    async fn catch_up(&mut self) -> Result<Chunk, Refusal> {
+        let (since, mut misses) = (Instant::now(), 0);
+        loop {
+            match self.cursor.next(self.cluster.store()).await {
+                Ok(Some(lines)) => return Ok(lines),
+                // Lines can be missed once, as they move from the journal to a segment.
+                Ok(None) if misses < 2 => misses += 1,
+                Ok(None) => return Err(Code::ReplayExpired.because("The turn's log is no longer there.")),
+                Err(error) if since.elapsed() > OUTAGE_PATIENCE => return Err(error.into()),
+                Err(_) => sleep(Duration::from_millis(250)).await,
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! What concerns a thread and its running turn together, wherever that runs.
+
+use std::sync::Arc;
+
+use super::Cluster;
+use crate::model::{Code, Message, Refusal, Scope, ThreadId, TurnId};
+
+impl Cluster {
+    /// The running turn of a thread that exists.
+    pub async fn running(&self, scope: &Scope, thread: &ThreadId) -> Result<Option<TurnId>, Refusal> {
+        let turn = self.store().running(scope, thread).await?;
+        if turn.is_none() {
+            self.store().thread(scope, thread).await?.ok_or_else(|| Refusal::not_found("thread"))?;
+        }
+        Ok(turn)
+    }
+
+    /// The active branch, oldest first, with the running turn's draft.
+    pub async fn messages(&self, scope: &Scope, thread: &ThreadId) -> Result<Vec<Message>, Refusal> {
+        // The draft comes first: if its turn settles meanwhile, the stored answer is read after it.
+        let draft = match self.store().running(scope, thread).await? {
+            Some(turn) => self.turns.draft(scope, turn).await?.and_then(|draft| draft.message),
+            None => None,
+        };
+        let mut messages = self.store().branch(scope, thread, None, usize::MAX).await?.messages;
+        if let Some(mut draft) = draft.filter(|draft| messages.iter().all(|stored| stored.turn_id != draft.turn_id)) {
+            // The answer of an earlier run of the same turn.
+            messages.pop_if(|stored| stored.id == draft.id);
+            draft.parent_id = messages.last().map(|parent| parent.id.clone());
+            messages.push(draft);
+        }
+        Ok(messages)
+    }
+
+    /// Cancels the thread's turn, so that it is still settled and billed, and then deletes the thread.
+    pub async fn delete_thread(self: &Arc<Self>, scope: &Scope, thread: &ThreadId) -> Result<(), Refusal> {
+        for _ in 0..3 {
+            if let Some(turn) = self.running(scope, thread).await? {
+                self.cancel(scope, turn).await?;
+            }
+            if self.store().delete_thread(scope, thread).await? {
+                return Ok(());
+            }
+        }
+        Err(Code::ThreadBusy.because("The thread keeps taking new turns, so it was not deleted."))
+    }
+}

@@ -1,0 +1,92 @@
+//! Starting a turn, and reading one.
+
+use actix_web::{HttpRequest, HttpResponse};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    Answer,
+    access::{Access, Caller, Subject},
+    extract::{Body, Id, Query, header, preference},
+    wire,
+};
+use crate::{
+    cluster::Subscription,
+    model::{Code, Refusal, Scope, Seq, ThreadId, TurnId, TurnRequest},
+    seam::Intent,
+    turn::{Proposal, Started},
+};
+
+pub async fn start(http: HttpRequest, access: Access, body: Body) -> Answer {
+    let request = TurnRequest::parse(&body.bytes().await?, &access.app.engine().config.limits)?;
+    let (scope, started) = propose(&access, request).await?;
+    if preference(&http, "respond-async").is_some() {
+        let turn = started.turn();
+        let mut response = HttpResponse::Accepted();
+        response
+            .insert_header((wire::TURN_ID, turn.to_string()))
+            .insert_header(("preference-applied", "respond-async"));
+        return Ok(response.json(json!({ "turnId": turn })));
+    }
+    Ok(wire::native(&http, subscribe(&access, scope, started).await?))
+}
+
+/// Checks that the caller may make this request, and hands it to the supervisor.
+pub async fn propose(access: &Access, request: TurnRequest) -> Result<(Scope, Started), Refusal> {
+    let Caller { scope, context, skip_user_message } = access.allow(Intent::Turn, Subject::Request(&request)).await?;
+    if request.system.is_some() || request.params.is_some() {
+        access.api_key("A turn's own system or params")?;
+    }
+    let files = || request.parts.iter().filter_map(|part| part.file());
+    // turnd never fetches it, but a producer may, from inside the operator's network.
+    if files().any(|file| file.url.as_ref().is_some_and(|url| url.starts_with("https:"))) {
+        access.api_key("A part with an https: URL")?;
+    }
+    if files().any(|file| file.path.is_some()) {
+        return Err(Code::InvalidChatTurn.because("A part's path must be that of one of your uploads."));
+    }
+    access.app.engine().catalog.route(request.model.as_deref())?;
+    let proposal =
+        Proposal { scope: scope.clone(), request, context, skip_user_message, span: tracing::Span::current() };
+    Ok((scope, access.app.cluster.turns.propose(proposal).await?))
+}
+
+/// A started turn's log, from its first line.
+pub async fn subscribe(access: &Access, scope: Scope, started: Started) -> Result<Subscription, Refusal> {
+    let cluster = &access.app.cluster;
+    match started {
+        Started::New(turn, feed) => Ok(Subscription::new(cluster.clone(), scope, turn, 0, feed)),
+        Started::Existing(turn) => Box::pin(cluster.subscribe(&scope, turn, 0)).await,
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cursor {
+    from_seq: Option<String>,
+}
+
+impl Cursor {
+    /// Anything but a line's number means the start. A browser's header wins over the URL that it first opened.
+    pub fn seq(&self, http: &HttpRequest) -> Seq {
+        let given = header::<u64>(http, "last-event-id").or_else(|| self.from_seq.as_ref()?.trim().parse().ok());
+        given.map_or(0, |seq| seq.try_into().unwrap_or(Seq::MAX))
+    }
+}
+
+pub async fn replay(http: HttpRequest, access: Access, Id(turn): Id<TurnId>, Query(cursor): Query<Cursor>) -> Answer {
+    let scope = access.scope(Intent::Replay, Subject::Turn(turn)).await?;
+    Ok(wire::native(&http, access.app.cluster.subscribe(&scope, turn, cursor.seq(&http)).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OfThread {
+    pub thread_id: ThreadId,
+}
+
+pub async fn running(access: Access, Query(OfThread { thread_id }): Query<OfThread>) -> Answer {
+    let scope = access.scope(Intent::Running, Subject::Thread(&thread_id)).await?;
+    let turn = access.app.cluster.running(&scope, &thread_id).await?;
+    Ok(HttpResponse::Ok().json(json!({ "running": turn.as_slice() })))
+}

@@ -1,0 +1,40 @@
+//! User tokens, which a product's server hands to its browsers.
+
+use std::time::Duration;
+
+use actix_web::HttpResponse;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    Answer,
+    access::{Access, USER_AUDIENCE, UserClaims},
+    extract::Body,
+};
+use crate::model::{Code, UserId};
+
+const DEFAULT_SECONDS: u64 = 3600;
+const LONGEST_SECONDS: u64 = 86_400;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Order {
+    user_id: UserId,
+    ttl_seconds: Option<u64>,
+}
+
+pub async fn issue(access: Access, body: Body) -> Answer {
+    let key = access.api_key("Issuing a token")?.into();
+    let Order { user_id, ttl_seconds } = body.json().await?;
+    if access.named_user().is_some_and(|user| *user != user_id) {
+        return Err(Code::Forbidden.because("With X-User-Id, a key issues tokens for that user alone."));
+    }
+    let seconds = ttl_seconds.unwrap_or(DEFAULT_SECONDS);
+    if !(1..=LONGEST_SECONDS).contains(&seconds) {
+        return Err(Code::InvalidRequest.because(format!("ttlSeconds must be from 1 to {LONGEST_SECONDS}.")));
+    }
+    let claims = UserClaims { key, sub: user_id };
+    let (token, expires_at) = access.app.cluster.tokens.issue(USER_AUDIENCE, claims, Duration::from_secs(seconds));
+    let mut response = HttpResponse::Ok();
+    Ok(response.insert_header(("cache-control", "no-store")).json(json!({ "token": token, "expiresAt": expires_at })))
+}

@@ -1,0 +1,77 @@
+//! Delivers the receipts of the outbox to the turn-complete seam. Every node does, and none sends what another has
+//! claimed.
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use tokio::{sync::Notify, task::JoinSet, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::{TurnComplete, guarded};
+use crate::{
+    model::Receipt,
+    store::{Store, outbox::Delivery},
+};
+
+const IN_FLIGHT: usize = 128;
+/// How often it looks for what other nodes left and for what is due again.
+const POLL: Duration = Duration::from_secs(1);
+/// Lets settlements gather, so that a busy node claims many at once.
+const GATHER: Duration = Duration::from_millis(10);
+/// The pause after a failure doubles from a second up to this. With this many attempts, that spans three days.
+const LONGEST_PAUSE: Duration = Duration::from_mins(10);
+const ATTEMPTS: u32 = 440;
+
+pub struct Sender {
+    pub store: Store,
+    pub seam: Arc<dyn TurnComplete>,
+    pub deadline: Duration,
+    /// Notified when a turn of this node has settled.
+    pub settled: Arc<Notify>,
+}
+
+impl Sender {
+    /// Once `stop` is cancelled, it sends what is due one last time.
+    pub async fn run(self, stop: CancellationToken) {
+        let this = Rc::new(self);
+        let mut sending = JoinSet::new();
+        let mut sent = Vec::new();
+        loop {
+            let last_round = stop.is_cancelled();
+            sent.extend(std::iter::from_fn(|| sending.try_join_next()).flatten().flatten());
+            this.record(&mut sent).await;
+            let lease = this.deadline + Duration::from_secs(5);
+            for delivery in this.store.claim_deliveries(IN_FLIGHT - sending.len(), lease).await.unwrap_or_default() {
+                sending.spawn_local(this.clone().deliver(delivery));
+            }
+            if last_round {
+                sent.extend(sending.join_all().await.into_iter().flatten());
+                return this.record(&mut sent).await;
+            }
+            tokio::select! {
+                Some(Ok(receipt)) = sending.join_next() => sent.extend(receipt),
+                () = this.settled.notified() => {}
+                () = sleep(POLL) => {}
+                () = stop.cancelled() => {}
+            }
+            sleep(GATHER).await;
+        }
+    }
+
+    /// Returns the receipt if it arrived.
+    async fn deliver(self: Rc<Self>, Delivery { receipt, attempt }: Delivery) -> Option<Receipt> {
+        let Err(error) = guarded("turn_complete", self.deadline, self.seam.turn_complete(&receipt)).await else {
+            return Some(receipt);
+        };
+        let pause = Duration::from_secs(1 << (attempt.clamp(1, 11) - 1)).min(LONGEST_PAUSE);
+        let pause = (attempt < ATTEMPTS).then(|| pause.mul_f64(0.75 + fastrand::f64() / 2.0));
+        // If this fails too, the claim runs out and the receipt is due again.
+        drop(self.store.postpone(&receipt, &format!("{error:#}"), pause).await);
+        None
+    }
+
+    async fn record(&self, sent: &mut Vec<Receipt>) {
+        if !sent.is_empty() && self.store.delivered(sent).await.is_ok() {
+            sent.clear();
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! From a request to a turn that holds its thread.
+//!
+//! The flush admits a turn only if nothing is in its way. What was in the way is read afterwards, and decided here.
+
+use std::{sync::Arc, time::Duration};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::{sync::oneshot, time::timeout};
+use tracing::Instrument;
+
+use super::{
+    Engine, Feed,
+    actor::{Begin, TurnActor},
+    registry::Seat,
+};
+use crate::{
+    model::{Code, Failure, Message, Refusal, Role, Scope, Thread, TurnId, TurnInfo, TurnRequest, json},
+    store::{
+        journal::{Admission, Change, Placement, Rejected, Slot},
+        turns::{KeyedRun, ThreadState, Ticket},
+    },
+};
+
+/// How long a client waits for an admission whose commit is in doubt.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// How often an admission is tried when what was in its way has gone by the time it looks.
+const TRIES: usize = 8;
+
+/// A request for a turn, from a caller who may make it.
+pub struct Proposal {
+    pub scope: Scope,
+    pub request: TurnRequest,
+    pub context: Value,
+    pub skip_user_message: bool,
+    /// The request's span.
+    pub span: tracing::Span,
+}
+
+pub enum Started {
+    New(TurnId, Feed),
+    /// The request repeats one whose turn is running or is over.
+    Existing(TurnId),
+}
+
+impl Started {
+    pub fn turn(&self) -> TurnId {
+        let (Self::New(turn, _) | Self::Existing(turn)) = self;
+        *turn
+    }
+}
+
+pub type Reply = oneshot::Sender<Result<Started, Refusal>>;
+
+enum Decision {
+    Admitted(Placement),
+    Existing(TurnId),
+}
+
+struct Applicant<'a> {
+    engine: &'a Engine,
+    seat: &'a Seat,
+    scope: Scope,
+    ticket: Ticket,
+    /// Taken if the client has to be told to try again while the admission is still in doubt.
+    reply: Option<Reply>,
+    holds_extra_lock: bool,
+}
+
+pub async fn admit(engine: Arc<Engine>, mut seat: Seat, proposal: Proposal, reply: Reply) {
+    let Proposal { scope, request, context, skip_user_message, span } = proposal;
+    let user_message_id = (!skip_user_message).then(|| uuid::Uuid::now_v7().simple().to_string());
+    let ticket = Ticket { request, context, user_message_id, started_at: Timestamp::now() };
+    let mut applicant =
+        Applicant { engine: &engine, seat: &seat, scope, ticket, reply: Some(reply), holds_extra_lock: false };
+    let decision = applicant.apply().instrument(span.clone()).await;
+    let Applicant { scope, ticket, reply, holds_extra_lock, .. } = applicant;
+
+    let answer = match decision {
+        Ok(Decision::Admitted(placement)) => {
+            let info = turn_info(&seat.slot, &placement, ticket);
+            let begin = match reply {
+                Some(reply) => Begin::New(reply),
+                None => Begin::Fail(Failure::new(
+                    "DATABASE_UNAVAILABLE",
+                    "The database was away when the turn was to start.",
+                )),
+            };
+            return span.in_scope(|| TurnActor::admitted(engine.clone(), seat, info, placement.history, begin));
+        }
+        Ok(Decision::Existing(turn)) => Ok(Started::Existing(turn)),
+        Err(refusal) => Err(refusal),
+    };
+    if holds_extra_lock {
+        engine.release_extra_lock(seat.slot.turn, &scope).await;
+    }
+    seat.vacate();
+    drop(reply.map(|reply| reply.send(answer)));
+}
+
+impl Applicant<'_> {
+    async fn apply(&mut self) -> Result<Decision, Refusal> {
+        let TurnRequest { turn_id: key, content, parts, mentions, .. } = &self.ticket.request;
+        let fingerprint = || digest(&SHA256, &json::to_vec(&(content, parts, mentions))).as_ref().to_vec();
+        let key = key.clone().map(|key| (key, fingerprint()));
+
+        // A repeat of a running turn must find that turn, and not the product's lock that it holds.
+        let mut state = if self.engine.seams.turn_lock.is_some() { self.look().await? } else { ThreadState::default() };
+        for _ in 0..TRIES {
+            let again = match state {
+                ThreadState { foreign: true, .. } => return Err(Refusal::not_found("thread")),
+                ThreadState { keyed: Some(run), .. } if key.as_ref().is_some_and(|key| key.1 != run.fingerprint) => {
+                    return Err(Code::TurnIdReused.because("That turnId was already used with other content."));
+                }
+                ThreadState { keyed: Some(run), .. } if !run.may_run_again => return Ok(Decision::Existing(run.turn)),
+                ThreadState { running: Some(_), .. } => return Err(busy()),
+                ThreadState { keyed, .. } => keyed,
+            };
+            self.take_extra_lock().await?;
+            let admission = Admission { key: key.clone(), ..self.admission(again) };
+            if let Some(placement) = self.commit(admission).await? {
+                return Ok(Decision::Admitted(placement));
+            }
+            state = self.look().await?;
+        }
+        Err(busy())
+    }
+
+    async fn look(&self) -> Result<ThreadState, Refusal> {
+        let TurnRequest { thread_id, turn_id, .. } = &self.ticket.request;
+        Ok(self.engine.store.thread_state(&self.scope, thread_id, turn_id.as_ref()).await?)
+    }
+
+    async fn take_extra_lock(&mut self) -> Result<(), Refusal> {
+        let Some(lock) = self.engine.seams.turn_lock.as_ref().filter(|_| !self.holds_extra_lock) else { return Ok(()) };
+        let acquire = lock.acquire(self.seat.slot.turn, &self.scope, &self.ticket.request, &self.ticket.context);
+        let acquired = self.engine.seam("turn_lock", acquire).await;
+        // A call that ran out of time may have taken it all the same.
+        self.holds_extra_lock = !matches!(acquired, Ok(Err(_)));
+        Ok(acquired.map_err(|_| Code::HookFailed.because("The product's turn lock failed."))??)
+    }
+
+    fn admission(&mut self, again: Option<KeyedRun>) -> Admission {
+        let user = self.scope.user().cloned();
+        if let Some(KeyedRun { turn, index, parent, user_message_id, .. }) = again {
+            self.ticket.user_message_id = user_message_id;
+            let admission = Admission::new(user, &self.ticket, None);
+            return Admission { again: Some((turn, index)), branch: Some(parent), ..admission };
+        }
+        let Ticket { request, user_message_id, started_at, .. } = &self.ticket;
+        let message = user_message_id.clone().map(|id| {
+            let mut message = Message {
+                id,
+                thread_id: Some(request.thread_id.clone()),
+                role: Role::User,
+                content: request.content.clone(),
+                parts: request.message_parts(),
+                created_at: *started_at,
+                ..Message::default()
+            };
+            self.engine.redactor.message(&mut message);
+            message
+        });
+        let title = message.as_ref().filter(|it| !it.content.is_empty()).map(|it| Thread::title_from(&it.content));
+        Admission { title, ..Admission::new(user, &self.ticket, message) }
+    }
+
+    async fn commit(&mut self, admission: Admission) -> Result<Option<Placement>, Refusal> {
+        self.reply.as_ref().ok_or_else(Refusal::database_unavailable)?;
+        let mut commit = self.seat.journal.change(&self.seat.slot, Change::Admit(admission));
+        let outcome = match timeout(PATIENCE, &mut commit).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                drop(self.reply.take().map(|reply| reply.send(Err(Refusal::database_unavailable()))));
+                commit.await
+            }
+        };
+        outcome.map_err(|rejected| match rejected {
+            Rejected::Fenced | Rejected::Unavailable => Refusal::database_unavailable(),
+            Rejected::Content => Refusal::unstorable(),
+        })
+    }
+}
+
+fn busy() -> Refusal {
+    Code::ThreadBusy.because("The thread has a running turn. Wait for it, or cancel it.")
+}
+
+pub fn turn_info(slot: &Slot, placement: &Placement, ticket: Ticket) -> Arc<TurnInfo> {
+    Arc::new(TurnInfo {
+        execution_id: format!("{}:{}:{}", slot.tenant, slot.thread, placement.index),
+        turn_id: slot.turn,
+        tenant_id: slot.tenant.clone(),
+        user_id: placement.user.clone(),
+        thread_id: slot.thread.clone(),
+        turn_index: placement.index,
+        user_message_id: ticket.user_message_id,
+        started_at: ticket.started_at,
+        request: ticket.request,
+        context: ticket.context,
+    })
+}
+
+impl Engine {
+    pub(super) async fn release_extra_lock(&self, turn: TurnId, scope: &Scope) {
+        if let Some(lock) = &self.seams.turn_lock {
+            drop(self.seam("turn_lock", lock.release(turn, scope)).await);
+        }
+    }
+}

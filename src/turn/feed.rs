@@ -1,0 +1,161 @@
+//! The broadcast of one turn: its newest committed lines, and its heartbeat.
+//!
+//! Publishing never waits for a reader and keeps nothing for one. A reader that falls behind reads the database.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use tokio::sync::watch;
+
+use crate::{
+    model::{Chunk, Event, Seq},
+    seam::StreamRules,
+};
+
+/// The writing end. If it is dropped before the turn has settled, the turn has moved.
+pub struct Publisher {
+    tail: watch::Sender<Tail>,
+    heartbeat: Duration,
+    silent_since: Instant,
+    ticks: u32,
+}
+
+/// The reading end.
+#[derive(Clone)]
+pub struct Feed {
+    tail: watch::Receiver<Tail>,
+    /// The last heartbeat that this reader took.
+    beat: u64,
+}
+
+#[derive(Default)]
+struct Tail {
+    /// The lines up to `last`.
+    chunks: VecDeque<Chunk>,
+    last: Seq,
+    settled: bool,
+    /// The latest heartbeat, and a count of them.
+    beat: (u64, Bytes),
+}
+
+/// What a feed has for a reader.
+#[derive(Debug)]
+pub enum Reading {
+    Lines(Chunk),
+    /// A line without `seq`.
+    Heartbeat(Bytes),
+    /// The next lines are only in the database.
+    Behind,
+    /// The log ends at this line, and the reader is there or beyond.
+    Ended(Seq),
+    /// The turn goes on elsewhere.
+    Moved,
+}
+
+impl Publisher {
+    /// For a log that has the lines up to `last`.
+    pub fn new(last: Seq, heartbeat: Duration) -> Self {
+        let tail = watch::Sender::new(Tail { last, ..Tail::default() });
+        Self { tail, heartbeat, silent_since: Instant::now(), ticks: 0 }
+    }
+
+    pub fn feed(&self) -> Feed {
+        let beat = self.tail.borrow().beat.0;
+        Feed { tail: self.tail.subscribe(), beat }
+    }
+
+    pub fn last(&self) -> Seq {
+        self.tail.borrow().last
+    }
+
+    pub fn readers(&self) -> usize {
+        self.tail.receiver_count()
+    }
+
+    /// Adds the lines that follow, and forgets those up to `forget`.
+    pub fn publish(&mut self, chunk: Chunk, forget: Seq, now: Instant) {
+        (self.silent_since, self.ticks) = (now, 0);
+        self.tail.send_modify(|tail| {
+            while tail.chunks.pop_front_if(|old| old.last <= forget).is_some() {}
+            (tail.last, tail.settled) = (chunk.last, chunk.is_final());
+            tail.chunks.push_back(chunk);
+        });
+    }
+
+    /// The log ends at `last`, and the lines that were not published are in the database.
+    pub fn end_at(&self, last: Seq) {
+        self.tail.send_modify(|tail| *tail = Tail { last, settled: true, ..Tail::default() });
+    }
+
+    pub fn next_heartbeat(&self) -> Instant {
+        self.silent_since + self.heartbeat * (self.ticks + 1)
+    }
+
+    /// Sends a heartbeat if one is due, and returns it.
+    pub fn beat(&mut self, rules: &dyn StreamRules, now: Instant) -> Option<Event> {
+        if now < self.next_heartbeat() {
+            return None;
+        }
+        let silence = now - self.silent_since;
+        self.ticks = (silence.as_nanos() / self.heartbeat.as_nanos()) as u32;
+        let event = rules.heartbeat(silence, self.ticks);
+        let mut line = Vec::new();
+        event.write(&mut line);
+        line.push(b'\n');
+        self.tail.send_modify(|tail| tail.beat = (tail.beat.0 + 1, line.into()));
+        Some(event)
+    }
+}
+
+impl Feed {
+    /// The feed of a turn that has settled.
+    pub fn ended_at(last: Seq) -> Self {
+        Self { tail: watch::channel(Tail { last, settled: true, ..Tail::default() }).1, beat: 0 }
+    }
+
+    /// Another reader, who has missed no heartbeat.
+    pub fn join(&self) -> Self {
+        Self { tail: self.tail.clone(), beat: self.tail.borrow().beat.0 }
+    }
+
+    pub fn last(&self) -> Seq {
+        self.tail.borrow().last
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.tail.has_changed().is_ok()
+    }
+
+    /// Waits for something after the line `seq`.
+    pub async fn read(&mut self, seq: Seq) -> Reading {
+        loop {
+            if let Some(reading) = self.try_read(seq) {
+                return reading;
+            } else if self.tail.changed().await.is_err() {
+                return Reading::Moved;
+            }
+        }
+    }
+
+    pub fn try_read(&mut self, seq: Seq) -> Option<Reading> {
+        /// A reader that is catching up takes about this much at a time.
+        const SLICE_BYTES: usize = 64 * 1024;
+        let tail = self.tail.borrow_and_update();
+        let new_beat = std::mem::replace(&mut self.beat, tail.beat.0) != tail.beat.0;
+        if seq >= tail.last {
+            let heartbeat = new_beat.then(|| Reading::Heartbeat(tail.beat.1.clone()));
+            return if tail.settled { Some(Reading::Ended(tail.last)) } else { heartbeat };
+        }
+        let mut bytes = 0;
+        let unread = tail.chunks.range(tail.chunks.partition_point(|chunk| chunk.last <= seq)..);
+        let slice = unread.take_while(|chunk| {
+            bytes += chunk.bytes.len();
+            bytes == chunk.bytes.len() || bytes <= SLICE_BYTES
+        });
+        let lines = Chunk::join(slice).filter(|lines| lines.after <= seq);
+        Some(lines.map_or(Reading::Behind, |lines| Reading::Lines(lines.since(seq))))
+    }
+}

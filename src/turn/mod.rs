@@ -1,0 +1,66 @@
+//! Running turns on this node: the supervisor, the actor, and the state machine that decides for it.
+
+mod actor;
+mod admission;
+mod catalog;
+mod conclude;
+mod feed;
+mod machine;
+mod prepare;
+mod recovery;
+mod registry;
+mod supervisor;
+
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use tokio::sync::Notify;
+
+pub use self::{
+    admission::{Proposal, Started},
+    catalog::Catalog,
+    feed::{Feed, Publisher, Reading},
+    recovery::Drafts,
+    supervisor::Turns,
+};
+use crate::{
+    config::Config,
+    seam::{Redactor, Seams, guarded, observers::Observers},
+    store::{Store, StoreError},
+};
+
+/// What all turns of a node share.
+pub struct Engine {
+    pub config: Config,
+    pub store: Store,
+    pub catalog: Catalog,
+    pub seams: Seams,
+    pub redactor: Redactor,
+    pub observers: Observers,
+    /// Wakes the outbox's sender.
+    pub settled: Arc<Notify>,
+    /// Work that outlives its turn, and that a drain gives a moment to finish.
+    pub errands: tokio_util::task::TaskTracker,
+    pub drafts: Drafts,
+    pub draining: AtomicBool,
+}
+
+impl Engine {
+    /// Runs one call of a seam, within its deadline.
+    pub async fn seam<T>(&self, name: &str, call: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        guarded(name, self.config.hooks.timeout, call).await
+    }
+}
+
+/// Repeats a read until the database is back, since an outage only pauses a turn.
+async fn patiently<T>(mut read: impl AsyncFnMut() -> Result<T, StoreError>) -> Result<T, StoreError> {
+    loop {
+        match read().await {
+            Err(error) if error.is_transient() => tracing::debug!(%error, "a turn waits for the database"),
+            result => return result,
+        }
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(100..500))).await;
+    }
+}

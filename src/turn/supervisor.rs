@@ -1,0 +1,233 @@
+//! The supervisor: it decides whether the node takes a turn, spawns its actor, and settles the turn of one that crashed.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use actix::prelude::*;
+use tokio::sync::{oneshot, watch};
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+
+use super::{
+    Engine, Feed,
+    actor::{Order, Respond},
+    admission::{self, Proposal, Started},
+    machine::Input,
+    recovery,
+    registry::{Registry, Seat},
+};
+use crate::{
+    model::{Answer, Code, Failure, Refusal, Scope, TurnId},
+    store::journal::{Journal, Slot},
+};
+
+pub struct Supervisor {
+    turns: Shared,
+    /// For turns that no request brought. A new turn runs on its request's own arbiter, so that its tokens never
+    /// change threads on their way to the first reader.
+    arbiters: std::iter::Cycle<std::vec::IntoIter<ArbiterHandle>>,
+}
+
+#[derive(Clone)]
+struct Shared {
+    engine: Arc<Engine>,
+    registry: Arc<Registry>,
+    /// One token for each turn, which is what the node's capacity counts.
+    seats: TaskTracker,
+    journal: watch::Receiver<Journal>,
+}
+
+impl Actor for Supervisor {
+    type Context = Context<Self>;
+}
+
+#[derive(Message)]
+#[rtype("()")]
+struct Start {
+    proposal: Proposal,
+    arbiter: ArbiterHandle,
+    reply: oneshot::Sender<Result<Started, Refusal>>,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+struct Adopt {
+    orphans: Vec<Slot>,
+    /// Dropped when each orphan is taken or found gone.
+    claimed: tokio::sync::mpsc::Sender<()>,
+}
+
+#[derive(Message)]
+#[rtype("()")]
+pub struct Crashed {
+    pub slot: Slot,
+    pub journal: Journal,
+    pub token: TaskTrackerToken,
+    pub cause: Failure,
+    pub crashes: u32,
+}
+
+impl Supervisor {
+    fn seat(&self, slot: Slot, journal: Journal, token: TaskTrackerToken, ctx: &Context<Self>) -> Seat {
+        Seat::new(slot, journal, token, self.turns.registry.clone(), ctx.address())
+    }
+
+    fn recover(&mut self, seat: Seat, cause: Option<Failure>, claimed: Option<tokio::sync::mpsc::Sender<()>>) {
+        let engine = self.turns.engine.clone();
+        let arbiter = self.arbiters.next().expect("there is at least one arbiter");
+        arbiter.spawn_fn(move || drop(actix::spawn(recovery::take_over(engine, seat, cause, claimed))));
+    }
+}
+
+impl Handler<Start> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, Start { proposal, arbiter, reply }: Start, ctx: &mut Context<Self>) {
+        if let Err(refusal) = self.turns.readiness().and_then(|()| self.turns.room().map(drop)) {
+            return drop(reply.send(Err(refusal)));
+        }
+        let (tenant, thread) = (proposal.scope.tenant().clone(), proposal.request.thread_id.clone());
+        let slot = Slot { tenant, thread, turn: TurnId::generate() };
+        let seat = self.seat(slot, self.turns.journal.borrow().clone(), self.turns.seats.token(), ctx);
+        let engine = self.turns.engine.clone();
+        arbiter.spawn_fn(move || drop(actix::spawn(admission::admit(engine, seat, proposal, reply))));
+    }
+}
+
+impl Handler<Adopt> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, Adopt { orphans, claimed }: Adopt, ctx: &mut Context<Self>) {
+        for slot in orphans {
+            let seat = self.seat(slot, self.turns.journal.borrow().clone(), self.turns.seats.token(), ctx);
+            self.recover(seat, None, Some(claimed.clone()));
+        }
+    }
+}
+
+impl Handler<Crashed> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, Crashed { slot, journal, token, cause, crashes }: Crashed, ctx: &mut Context<Self>) {
+        tracing::error!(turn = %slot.turn, code = cause.code, crashes, "a turn's actor ended without settling it");
+        // The second recovery stores no content and calls no seam. If even that fails, only time can help.
+        let pause = Duration::from_secs(crashes.saturating_sub(2).min(30).into());
+        ctx.run_later(pause, move |this, ctx| {
+            let mut seat = this.seat(slot, journal, token, ctx);
+            seat.crashes = crashes;
+            this.recover(seat, Some(cause), None);
+        });
+    }
+}
+
+impl Shared {
+    fn readiness(&self) -> Result<(), Refusal> {
+        let journal = self.journal.borrow();
+        if self.engine.draining.load(Ordering::SeqCst) {
+            Err(Code::Draining.because("This node is shutting down. Try again, and another one will answer."))
+        } else if journal.is_stalled() || journal.fenced().is_cancelled() {
+            Err(Refusal::database_unavailable())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn room(&self) -> Result<usize, Refusal> {
+        let most = self.engine.config.node.max_turns;
+        let room = most.checked_sub(self.seats.len()).filter(|room| *room > 0);
+        room.ok_or_else(|| Code::Overloaded.because(format!("This node already runs {most} turns (node.max_turns).")))
+    }
+}
+
+/// How the rest of turnd reaches this node's turns.
+#[derive(Clone)]
+pub struct Turns {
+    shared: Shared,
+    supervisor: Addr<Supervisor>,
+}
+
+impl Turns {
+    /// Starts the supervisor on the current arbiter. `journal` changes when the node rejoins under a new id.
+    pub fn start(engine: Arc<Engine>, journal: watch::Receiver<Journal>, arbiters: Vec<ArbiterHandle>) -> Self {
+        let shared = Shared { engine, registry: Arc::default(), seats: TaskTracker::new(), journal };
+        let supervisor = Supervisor { turns: shared.clone(), arbiters: arbiters.into_iter().cycle() }.start();
+        Self { shared, supervisor }
+    }
+
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.shared.engine
+    }
+
+    /// Why the node takes no new turn, if it does not.
+    pub fn readiness(&self) -> Result<(), Refusal> {
+        self.shared.readiness()
+    }
+
+    /// How many more turns the node can take.
+    pub fn room(&self) -> usize {
+        self.readiness().and_then(|()| self.shared.room()).unwrap_or(0)
+    }
+
+    pub fn count(&self) -> usize {
+        self.shared.seats.len()
+    }
+
+    /// Starts a turn. It goes on even if the returned future is dropped.
+    pub async fn propose(&self, proposal: Proposal) -> Result<Started, Refusal> {
+        let (reply, answer) = oneshot::channel();
+        self.supervisor.do_send(Start { proposal, arbiter: Arbiter::current(), reply });
+        let crashed = || Code::Internal.because("The turn ended before it could start. turnd's log has the cause.");
+        answer.await.map_err(|_| self.readiness().err().unwrap_or_else(crashed))?
+    }
+
+    /// Takes orphans over, and returns once each one is this node's or another's.
+    pub async fn adopt(&self, orphans: Vec<Slot>) {
+        let (claimed, mut all_claimed) = tokio::sync::mpsc::channel(1);
+        self.supervisor.do_send(Adopt { orphans, claimed });
+        all_claimed.recv().await;
+    }
+
+    /// The feed of a turn that runs here.
+    pub fn feed(&self, scope: &Scope, turn: TurnId) -> Option<Feed> {
+        self.shared.registry.find(scope, turn).map(|running| running.feed.join())
+    }
+
+    /// Cancels a turn if it runs here. The caller has checked whose it is.
+    pub fn cancel(&self, turn: TurnId) {
+        if let Some(running) = self.shared.registry.get(turn) {
+            running.actor.do_send(Order::Apply(Input::Cancel));
+        }
+    }
+
+    /// Answers an ask. `None` if the turn does not run here.
+    pub async fn answer(&self, scope: &Scope, turn: TurnId, answer: Answer) -> Option<Result<(), Refusal>> {
+        let (reply, result) = oneshot::channel();
+        self.shared.registry.find(scope, turn)?.actor.do_send(Respond { answer, reply });
+        result.await.ok()
+    }
+
+    /// Stops the actors of a node that was declared dead. Their turns are the adopter's.
+    pub fn abandon(&self) {
+        self.tell_all(|| Order::CheckFence);
+    }
+
+    /// Takes no more turns, hands over those that can go on elsewhere, and gives the others `grace` to finish.
+    pub async fn drain(&self, grace: Duration) {
+        /// For the last commit of the turns that had to be stopped.
+        const LAST_COMMIT: Duration = Duration::from_secs(3);
+        let Shared { engine, seats, .. } = &self.shared;
+        engine.draining.store(true, Ordering::SeqCst);
+        seats.close();
+        self.tell_all(|| Order::Apply(Input::HandOver));
+        if tokio::time::timeout(grace, seats.wait()).await.is_err() {
+            let why = "The node shut down before the answer was finished (node.drain).";
+            self.tell_all(|| Order::Apply(Input::Fail(Failure::new("NODE_LOST", why))));
+            drop(tokio::time::timeout(LAST_COMMIT, seats.wait()).await);
+        }
+    }
+
+    fn tell_all(&self, order: impl Fn() -> Order) {
+        self.shared.registry.actors().iter().for_each(|actor| actor.do_send(order()));
+    }
+}

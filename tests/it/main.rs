@@ -1,8 +1,7 @@
 //! Tests through the real binary and a real PostgreSQL.
 
+mod chat;
 mod embedded;
 mod producers;
-mod support {
-    pub mod upstream;
-}
+mod support;
 mod tls;

@@ -76,11 +76,29 @@ CREATE TABLE locks (
     -- How many of its owners have died.
     adoptions integer NOT NULL DEFAULT 0,
     cancel boolean NOT NULL DEFAULT false,
+    -- The number of the flush that admitted it.
+    flush bigint NOT NULL,
     PRIMARY KEY (tenant, thread_id),
     UNIQUE (tenant, turn_id)
 ) WITH (vacuum_truncate = false, autovacuum_vacuum_cost_delay = 0);
 CREATE INDEX locks_orphaned ON locks (turn_id) WHERE node IS NULL;
 CREATE INDEX locks_cancelled ON locks (node) WHERE cancel;
+
+-- Turns that wait for their thread. Those that interrupt are not patient, and so come first.
+CREATE TABLE queue (
+    tenant text COLLATE "C",
+    thread_id text COLLATE "C",
+    patient boolean,
+    number bigint GENERATED ALWAYS AS IDENTITY,
+    turn_id uuid NOT NULL,
+    user_id text COLLATE "C",
+    key text COLLATE "C",
+    fingerprint bytea NOT NULL,
+    request text NOT NULL,
+    claimed_until timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (tenant, thread_id, patient, number),
+    UNIQUE (tenant, turn_id)
+) WITH (vacuum_truncate = false);
 
 -- A settled run. Rows are only ever inserted, so the key makes settling twice impossible.
 CREATE TABLE turns (
@@ -88,13 +106,13 @@ CREATE TABLE turns (
     id uuid,
     thread_id text COLLATE "C" NOT NULL,
     user_id text COLLATE "C",
-    status text NOT NULL CHECK (status IN ('complete', 'error', 'cancelled', 'gated')),
+    status text NOT NULL CHECK (status IN ('complete', 'error', 'cancelled', 'gated', 'withdrawn')),
     last_seq integer NOT NULL,
     settled_at timestamptz NOT NULL DEFAULT now(),
     receipt text NOT NULL,
     PRIMARY KEY (tenant, id)
 );
-CREATE INDEX turns_by_thread ON turns (tenant, thread_id);
+CREATE INDEX turns_by_thread ON turns (tenant, thread_id, settled_at);
 
 -- A client's idempotency key, and the latest run that it started.
 CREATE TABLE turn_keys (

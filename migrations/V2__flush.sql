@@ -30,6 +30,10 @@ BEGIN
     RETURN true;
 END $$;
 
+CREATE FUNCTION turnd_ledger_rows(p_rows json) RETURNS SETOF ledger LANGUAGE sql STABLE AS $$
+    SELECT * FROM json_populate_recordset(ROW(NULL, now(), NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, NULL, false)::ledger, p_rows)
+$$;
+
 -- A flush with more than lines in it. Each group of arrays is a table, and no thread is in it twice.
 -- Returns the turns among the admissions and adoptions that the node now holds, also when the flush is a repeat.
 CREATE FUNCTION turnd_flush(
@@ -37,7 +41,7 @@ CREATE FUNCTION turnd_flush(
     -- Admissions. a_index and a_replaces are set when a turn runs again. a_parent is used if a_branches.
     a_tenant text[], a_thread text[], a_turn uuid[], a_user text[], a_title text[], a_request text[],
     a_key text[], a_fingerprint bytea[], a_replaces uuid[], a_index integer[], a_branches boolean[], a_parent integer[],
-    a_message_id text[], a_message text[],
+    a_message_id text[], a_message text[], a_queued boolean[],
     -- Segments.
     g_tenant text[], g_turn uuid[], g_after integer[], g_last integer[], g_lines bytea[],
     -- Changes to locks: 'adopt', 'keep' or 'release'.
@@ -53,10 +57,11 @@ SET lock_timeout = '200ms' AS $$
 BEGIN
     IF turnd_append(p_node, p_number, p_frames, p_trim_from, p_keep_from) THEN
         -- Makes the new threads and locks all the others, in one order, so that two nodes cannot deadlock.
-        -- Only an admission brings a deleted thread back: the others have a lock, which forbids deleting.
+        -- Only a new request brings a deleted thread back.
         INSERT INTO threads AS t (tenant, id, user_id, title, next_index, made_by)
         SELECT tenant, id, user_id, title, 1, turn FROM (
-            SELECT * FROM unnest(a_tenant, a_thread, a_user, a_title, a_turn) a (tenant, id, user_id, title, turn)
+            SELECT tenant, id, user_id, title, CASE WHEN NOT queued THEN turn END AS turn
+            FROM unnest(a_tenant, a_thread, a_user, a_title, a_turn, a_queued) a (tenant, id, user_id, title, turn, queued)
             UNION ALL
             SELECT tenant, id, NULL, NULL, NULL FROM unnest(s_tenant || l_tenant, s_thread || l_thread) s (tenant, id)
         ) touched
@@ -74,16 +79,20 @@ BEGIN
                     ) END AS follows
                 FROM unnest(
                     a_tenant, a_thread, a_turn, a_user, a_title, a_request, a_key, a_fingerprint, a_replaces, a_index,
-                    a_branches, a_parent, a_message_id, a_message
+                    a_branches, a_parent, a_message_id, a_message, a_queued
                 ) a (
                     tenant, thread, turn, caller, title, request, key, fingerprint, replaces, again,
-                    branches, parent, message_id, message
+                    branches, parent, message_id, message, queued
                 )
                 JOIN threads t ON t.tenant = a.tenant AND t.id = a.thread
                 WHERE t.made_by = a.turn OR (
                     (a.caller IS NULL OR a.caller = t.user_id)
                     AND (a.again IS NULL OR a.again = t.next_index - 1)
                     AND (SELECT l.turn_id FROM locks l WHERE l.tenant = t.tenant AND l.thread_id = t.id) IS NULL
+                    AND CASE WHEN a.queued THEN a.turn END IS NOT DISTINCT FROM (
+                        SELECT q.turn_id FROM queue q WHERE q.tenant = t.tenant AND q.thread_id = t.id
+                        ORDER BY q.patient, q.number LIMIT 1
+                    )
                     AND a.replaces IS NOT DISTINCT FROM (
                         SELECT k.turn_id FROM turn_keys k WHERE k.tenant = t.tenant AND k.thread_id = t.id AND k.key = a.key
                     )
@@ -96,13 +105,21 @@ BEGIN
             ), asked AS (
                 INSERT INTO messages
                 SELECT tenant, thread, 2 * turn_index, follows, message_id, message FROM placed WHERE message IS NOT NULL
+            ), dequeued AS (
+                DELETE FROM queue q USING placed p WHERE p.queued AND q.tenant = p.tenant AND q.turn_id = p.turn
             ), keyed AS (
                 INSERT INTO turn_keys
                 SELECT tenant, thread, key, turn, fingerprint, turn_index, answers FROM placed WHERE key IS NOT NULL
                 ON CONFLICT (tenant, thread_id, key) DO UPDATE SET turn_id = excluded.turn_id
             )
-            INSERT INTO locks (tenant, thread_id, turn_id, node, user_id, turn_index, parent, has_history, request)
-            SELECT tenant, thread, turn, p_node, owner, turn_index, answers, follows IS NOT NULL, request FROM placed;
+            INSERT INTO locks (tenant, thread_id, turn_id, node, user_id, turn_index, parent, has_history, request, flush, cancel)
+            SELECT tenant, thread, turn, p_node, owner, turn_index, answers, follows IS NOT NULL, request, p_number,
+                -- A later message interrupts this one in its turn.
+                queued AND EXISTS (
+                    SELECT FROM queue q
+                    WHERE q.tenant = p.tenant AND q.thread_id = p.thread AND NOT q.patient AND q.turn_id <> p.turn
+                )
+            FROM placed p;
         END IF;
 
         IF cardinality(g_turn) > 0 THEN
@@ -134,16 +151,16 @@ BEGIN
             INSERT INTO turns (tenant, id, thread_id, user_id, status, last_seq, receipt)
             SELECT tenant, turn, thread_id, user_id, status, last_seq, receipt FROM freed;
 
-            INSERT INTO ledger SELECT * FROM json_populate_recordset(
-                ROW(NULL, now(), NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, NULL, false)::ledger, s_ledger
-            );
+            INSERT INTO ledger SELECT * FROM turnd_ledger_rows(s_ledger);
         END IF;
     END IF;
 
     IF cardinality(a_turn) + cardinality(l_turn) > 0 THEN
         RETURN QUERY SELECT l.turn_id, l.turn_index, CASE WHEN l.has_history THEN l.parent END, l.user_id
-        FROM unnest(a_tenant || l_tenant, a_turn || l_turn) c (tenant, turn)
-        JOIN locks l ON l.tenant = c.tenant AND l.turn_id = c.turn AND l.node = p_node;
+        FROM unnest(a_tenant || l_tenant, a_turn || l_turn) WITH ORDINALITY c (tenant, turn, n)
+        JOIN locks l ON l.tenant = c.tenant AND l.turn_id = c.turn AND l.node = p_node
+        -- A queued turn may have been admitted before, and must not get a second actor.
+        WHERE c.n > cardinality(a_turn) OR l.flush = p_number;
     END IF;
 END $$;
 

@@ -15,7 +15,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     Builder,
     builder::Parts,
-    cluster::{Cluster, Lease, expire_logs},
+    cluster::{Cluster, Lease, dispatch, expire_logs},
     config::Config,
     http::{self, App},
     model::TenantId,
@@ -78,6 +78,8 @@ impl Turnd {
             settled: Arc::default(),
             drafts: Default::default(),
             draining: false.into(),
+            queues_wait: false.into(),
+            dispatch: Default::default(),
             errands,
             config,
             catalog,
@@ -95,6 +97,7 @@ impl Turnd {
             let turns = Turns::start(engine, lease.journal(), adopted);
             let cluster = Cluster::new(turns.clone(), tokens, lease.journal());
             let app = App { cluster, keys: Keys::new(store), renewed: lease.renewed.subscribe() };
+            actix::spawn(dispatch(turns.clone()));
             tracker.spawn_local(lease.keep(turns, stop));
             anyhow::Ok(Data::new(app))
         });

@@ -74,10 +74,14 @@ impl Lease {
             self.renewed.send_replace(renewal.is_ok());
             match renewal {
                 Ok(None) => return tracing::error!(%node, "this node was declared dead"),
-                Ok(Some(News { expired, cancelled, orphans })) => {
+                Ok(Some(News { expired, cancelled, orphans, queues })) => {
                     // After an outage every lease looks expired. The others get a whole one to come back in.
                     if std::mem::replace(&mut last, Instant::now()).elapsed() > self.length / 2 {
                         unbroken_since = last;
+                    }
+                    turns.engine().queues_wait.store(queues, std::sync::atomic::Ordering::Relaxed);
+                    if queues {
+                        turns.engine().dispatch.notify_one();
                     }
                     cancelled.into_iter().for_each(|turn| turns.cancel(turn));
                     let is_idle = |task: &Option<JoinHandle<()>>| task.as_ref().is_none_or(JoinHandle::is_finished);

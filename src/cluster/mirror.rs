@@ -15,7 +15,7 @@ use tokio::{
 
 use super::Cluster;
 use crate::{
-    model::{Chunk, Scope, Seq, TurnId},
+    model::{Chunk, Event, Scope, Seq, TurnId},
     store::{
         log::LogCursor,
         turns::{Owner, Whereabouts},
@@ -114,6 +114,15 @@ impl Cluster {
                 Ok(Some(Whereabouts::Running { owner: found, .. }))
                     if found != std::mem::replace(&mut owner, found) =>
                 {
+                    continue;
+                }
+                Ok(Some(Whereabouts::Queued)) => {
+                    // Whatever becomes of a committed turn, this is its first line.
+                    if cursor.seq == 0 {
+                        cursor.seq = 1;
+                        drop(news.send(News::Lines(Chunk::of(0, &[Event::Turn { turn_id: turn }]))).await);
+                    }
+                    sleep(POLL).await;
                     continue;
                 }
                 Ok(Some(Whereabouts::Running { .. })) | Err(_) => {}

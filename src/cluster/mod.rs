@@ -2,9 +2,11 @@
 
 mod lease;
 mod mirror;
+mod queue;
 mod relay;
 mod subscription;
 mod threads;
+mod watchers;
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     lease::{Lease, expire_logs},
+    queue::dispatch,
     relay::{RELAY_AUDIENCE, RELAY_KEEPALIVE, RelayPass},
     subscription::{Item, Subscription},
 };
@@ -29,13 +32,17 @@ pub struct Cluster {
     pub tokens: Tokens,
     journal: watch::Receiver<Journal>,
     mirrors: mirror::Mirrors,
+    watchers: watchers::Watchers,
     /// Cancelled when the node stops, which sends the readers of other nodes' turns elsewhere.
     pub closing: CancellationToken,
 }
 
 impl Cluster {
     pub fn new(turns: Turns, tokens: Tokens, journal: watch::Receiver<Journal>) -> Arc<Self> {
-        Arc::new(Self { turns, tokens, journal, mirrors: Default::default(), closing: CancellationToken::new() })
+        let (mirrors, watchers, closing) = Default::default();
+        let cluster = Arc::new(Self { turns, tokens, journal, mirrors, watchers, closing });
+        actix::spawn(watchers::poll_watched(Arc::downgrade(&cluster)));
+        cluster
     }
 
     pub fn store(&self) -> &Store {
@@ -70,6 +77,7 @@ impl Cluster {
         }
         match self.store().locate(scope, turn).await?.ok_or_else(|| Refusal::not_found("turn"))? {
             Whereabouts::Settled { last_seq, age } => check_age(age).map(|()| Feed::ended_at(last_seq)),
+            Whereabouts::Queued => Ok(self.mirror(scope, turn, 0, None)),
             Whereabouts::Running { owner, segmented } => Ok(self.mirror(scope, turn, segmented, owner)),
         }
     }
@@ -87,13 +95,15 @@ impl Cluster {
         let runs_here = self.turns.feed(scope, turn).is_some();
         if runs_here {
             self.turns.cancel(turn);
+        } else if self.withdraw(scope, turn).await? {
+            return Ok(());
         }
         // The row reaches any later owner, and the present one within a renewal. The relay is only quicker.
         self.store().request_cancel(scope, turn).await?;
         if !runs_here
             && let Some(Whereabouts::Running { owner: Some(owner), .. }) = self.store().locate(scope, turn).await?
         {
-            actix::spawn(self.relay(scope, turn, owner).cancel());
+            actix::spawn(self.relay(scope, turn, owner).poke("/cancel"));
         }
         self.wait(scope, turn, 3 * self.turns.engine().config.node.lease).await
     }
@@ -109,7 +119,7 @@ impl Cluster {
                 self.relay(scope, turn, owner).answer(&answer).await
             }
             Some(Whereabouts::Running { owner: None, .. }) => Err(Refusal::turn_is_moving()),
-            Some(Whereabouts::Settled { .. }) | None => Err(Refusal::ask_is_over()),
+            Some(Whereabouts::Queued | Whereabouts::Settled { .. }) | None => Err(Refusal::ask_is_over()),
         }
     }
 }

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Cluster;
 use crate::{
-    model::{Answer, Chunk, Code, Refusal, Scope, Seq, TenantId, TurnId},
+    model::{Answer, Chunk, Code, Refusal, Reply, Scope, Seq, TenantId, TurnId},
     store::{nodes::NodeId, turns::Owner},
+    turn::Steering,
 };
 
 pub const RELAY_AUDIENCE: &str = "turnd:relay";
@@ -54,8 +55,9 @@ impl Relay {
         )
     }
 
-    pub async fn cancel(self) -> Option<()> {
-        self.request(Method::POST, "/cancel")?.timeout(SILENCE).send().await.ok().map(drop)
+    /// Tells the owner of something that is in the database already.
+    pub async fn poke(self, path: &str) -> Option<()> {
+        self.request(Method::POST, path)?.timeout(SILENCE).send().await.ok().map(drop)
     }
 
     pub async fn answer(&self, answer: &Answer) -> Result<(), Refusal> {
@@ -68,6 +70,23 @@ impl Relay {
         match response.json::<Refusal>().await {
             Ok(Refusal { code: Code::NotFound | Code::Unauthenticated, .. }) | Err(_) => Err(Refusal::turn_is_moving()),
             Ok(Refusal { code, error, .. }) => Err(code.because(error)),
+        }
+    }
+
+    /// Whether the turn took the message. An owner that is not there has not.
+    pub async fn steer(&self, steering: &Steering) -> Result<bool, Refusal> {
+        let Some(request) = self.request(Method::POST, "/steer") else { return Ok(false) };
+        let in_doubt = |_| {
+            Code::InteractionUpstreamFailed
+                .because("The turn's node did not answer. Send the message again, with the same turnId.")
+        };
+        let response = match request.timeout(3 * self.deadline).json(steering).send().await {
+            Err(error) if error.is_connect() => return Ok(false),
+            response => response.map_err(in_doubt)?,
+        };
+        match response.status().is_success() {
+            true => Ok(response.json::<Result<bool, Reply>>().await.map_err(in_doubt)??),
+            false => Ok(false),
         }
     }
 

@@ -5,9 +5,12 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 
-use super::Cluster;
+use super::{
+    Cluster,
+    watchers::{Next, ThreadWatch},
+};
 use crate::{
-    model::{Chunk, Code, Refusal, Scope, Seq, TurnId},
+    model::{Chunk, Code, Refusal, Scope, Seq, ThreadId, TurnId},
     store::log::LogCursor,
     turn::{Feed, Reading},
 };
@@ -24,6 +27,8 @@ pub struct Subscription {
     feed: Feed,
     /// Whether to go on when the turn moves to another node.
     follows: bool,
+    /// Set if each later turn of the thread is read too.
+    thread: Option<Box<ThreadWatch>>,
 }
 
 pub enum Item {
@@ -34,7 +39,13 @@ pub enum Item {
 
 impl Subscription {
     pub fn new(cluster: Arc<Cluster>, scope: Scope, turn: TurnId, seq: Seq, feed: Feed) -> Self {
-        Self { cursor: LogCursor::new(&scope, turn, seq), cluster, scope, turn, feed, follows: true }
+        Self { cursor: LogCursor::new(&scope, turn, seq), cluster, scope, turn, feed, follows: true, thread: None }
+    }
+
+    /// The thread's running turn and each later one, from their first lines. It ends when the thread is deleted.
+    pub async fn of_thread(cluster: Arc<Cluster>, scope: Scope, thread: ThreadId) -> Result<Self, Refusal> {
+        let thread = Some(ThreadWatch::begin(&cluster, &scope, thread).await?.into());
+        Ok(Self { thread, ..Self::new(cluster, scope, TurnId(uuid::Uuid::nil()), 0, Feed::ended_at(0)) })
     }
 
     /// For a relay, whose reader finds the next owner itself.
@@ -57,7 +68,17 @@ impl Subscription {
                 Reading::Heartbeat(line) => return Ok(Some(Item::Heartbeat(line))),
                 // Boxed, so that a reader who is never behind does not carry the room for it.
                 Reading::Behind => return Box::pin(self.catch_up()).await.map(|lines| Some(Item::Lines(lines))),
-                Reading::Ended(last) if last == self.cursor.seq => return Ok(None),
+                Reading::Ended(last) if last == self.cursor.seq => {
+                    let Some(thread) = &mut self.thread else { return Ok(None) };
+                    match Box::pin(thread.next(&self.cluster, &self.scope)).await? {
+                        Next::Turn(turn) => {
+                            self.feed = Box::pin(self.cluster.feed(&self.scope, turn, |_| Ok(()))).await?;
+                            (self.turn, self.cursor) = (turn, LogCursor::new(&self.scope, turn, 0));
+                        }
+                        Next::Heartbeat(line) => return Ok(Some(Item::Heartbeat(line))),
+                        Next::End => return Ok(None),
+                    }
+                }
                 // A cursor beyond the end still learns how the turn ended.
                 Reading::Ended(last) => self.cursor.seq = last.saturating_sub(1),
                 Reading::Moved if self.follows && !self.cluster.closing.is_cancelled() => self.follow(),

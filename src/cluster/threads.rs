@@ -32,9 +32,12 @@ impl Cluster {
         Ok(messages)
     }
 
-    /// Cancels the thread's turn, so that it is still settled and billed, and then deletes the thread.
+    /// Cancels the thread's turns, so that they are still settled and billed, and then deletes the thread.
     pub async fn delete_thread(self: &Arc<Self>, scope: &Scope, thread: &ThreadId) -> Result<(), Refusal> {
         for _ in 0..3 {
+            for waiting in self.store().queue(scope, thread).await? {
+                self.withdraw(scope, waiting.slot.turn).await?;
+            }
             if let Some(turn) = self.running(scope, thread).await? {
                 self.cancel(scope, turn).await?;
             }

@@ -127,6 +127,8 @@ pub struct Limits {
     pub event_bytes: usize,
     #[serde(deserialize_with = "values::size")]
     pub turn_bytes: usize,
+    #[serde(deserialize_with = "values::count")]
+    pub queued_turns: usize,
 }
 
 impl Default for Limits {
@@ -142,6 +144,7 @@ impl Default for Limits {
             // With its `seq`, a line stays under the 4 MiB that agent-app's strict reader takes.
             event_bytes: 4_000_000,
             turn_bytes: 64 * MIB,
+            queued_turns: 32,
         }
     }
 }

@@ -48,7 +48,7 @@ pub async fn propose(access: &Access, request: TurnRequest) -> Result<(Scope, St
     access.app.engine().catalog.route(request.model.as_deref())?;
     let proposal =
         Proposal { scope: scope.clone(), request, context, skip_user_message, span: tracing::Span::current() };
-    Ok((scope, access.app.cluster.turns.propose(proposal).await?))
+    Ok((scope, access.app.cluster.submit(proposal).await?))
 }
 
 /// A started turn's log, from its first line.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     cluster::{Item, RELAY_AUDIENCE, RELAY_KEEPALIVE, RelayPass, Subscription},
-    model::{Code, Refusal, Scope, TurnId},
+    model::{Code, Refusal, Reply, Scope, TurnId, json},
 };
 
 /// A call from another node, about one turn of this one.
@@ -64,4 +64,19 @@ pub async fn cancel(Peer { app, turn, .. }: Peer) -> HttpResponse {
 pub async fn answer(Peer { app, scope, turn }: Peer, body: Body) -> Answer {
     app.cluster.turns.answer(&scope, turn, body.json().await?).await.ok_or_else(|| Refusal::not_found("turn"))??;
     Ok(HttpResponse::NoContent().finish())
+}
+
+pub async fn queue(Peer { app, scope, turn }: Peer) -> HttpResponse {
+    app.cluster.turns.queue_changed(&scope, turn);
+    HttpResponse::NoContent().finish()
+}
+
+/// A refusal travels as the response that the client is to get.
+pub async fn steer(Peer { app, scope, turn }: Peer, body: Body) -> Answer {
+    let taken = app.cluster.turns.steer(&scope, turn, body.json().await?).await.unwrap_or(Ok(false));
+    let reply = |refusal: Refusal| match refusal.reply {
+        Some(reply) => *reply,
+        None => Reply { status: refusal.code.status(), body: json::to_value(&refusal) },
+    };
+    Ok(HttpResponse::Ok().json(taken.map_err(reply)))
 }

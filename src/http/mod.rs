@@ -7,6 +7,7 @@ mod extract;
 mod interactions;
 mod internal;
 mod probes;
+mod queue;
 mod threads;
 mod tokens;
 mod turns;
@@ -64,6 +65,8 @@ pub fn routes(app: Data<App>, config: &mut ServiceConfig) {
                 .route(delete().to(threads::remove)),
         )
         .service(at("/api/threads/{thread}/messages").route(get().to(threads::messages)))
+        .service(at("/api/threads/{thread}/queue").route(get().to(queue::list)))
+        .service(at("/api/threads/{thread}/stream").route(get().to(queue::stream)))
         .service(at("/api/tokens").route(post().to(tokens::issue)))
         .service(at("/admin/tenants").route(post().to(admin::create_tenant)))
         .service(at("/admin/outbox").route(get().to(admin::undelivered)))
@@ -71,6 +74,8 @@ pub fn routes(app: Data<App>, config: &mut ServiceConfig) {
         .service(at("/internal/turn/log").route(get().to(internal::log)))
         .service(at("/internal/turn/cancel").route(post().to(internal::cancel)))
         .service(at("/internal/turn/answer").route(post().to(internal::answer)))
+        .service(at("/internal/turn/steer").route(post().to(internal::steer)))
+        .service(at("/internal/turn/queue").route(post().to(internal::queue)))
         .service(at("/healthz").route(get().to(probes::live)))
         .service(at("/readyz").route(get().to(probes::ready)));
 }

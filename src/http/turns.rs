@@ -35,6 +35,9 @@ pub async fn cancel(access: Access, Id(turn): Id<TurnId>) -> Answer {
 
 async fn receipt_so_far(app: &App, scope: &Scope, turn: TurnId) -> Result<Receipt, Refusal> {
     // In the order of a turn's life, so that one which moves on meanwhile is still found.
+    if let Some(waiting) = app.cluster.store().queued(scope, turn).await? {
+        return Ok(app.cluster.receipt_of(&waiting, Status::Queued));
+    }
     match app.cluster.turns.draft(scope, turn).await? {
         Some(draft) => Ok(draft.receipt),
         None => app.cluster.store().receipt(scope, turn).await?.ok_or_else(|| Refusal::not_found("turn")),

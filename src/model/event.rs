@@ -54,6 +54,8 @@ pub enum Event {
         /// Which one, and how.
         data: Resolution,
     },
+    /// The user said something while the turn ran, and the producer has heard it.
+    Steer(Steer),
     /// Voids the text, reasoning and tool calls after a line.
     Retract {
         /// The last line that stands.
@@ -186,6 +188,24 @@ fn warning() -> String {
     "warning".into()
 }
 
+/// A user's message within a turn.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Steer {
+    /// The request's `turnId`, if it had one.
+    pub id: String,
+    /// Its text.
+    pub text: String,
+    /// Its files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<super::Part>,
+}
+
+impl Steer {
+    pub(crate) fn size(&self) -> usize {
+        json::to_vec(self).len()
+    }
+}
+
 /// The body of `interaction.cancel`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Withdrawal {
@@ -247,7 +267,7 @@ impl RawEvent {
     }
 }
 
-const TYPED: [&str; 13] = [
+const TYPED: [&str; 14] = [
     "turn",
     "text",
     "reasoning",
@@ -258,6 +278,7 @@ const TYPED: [&str; 13] = [
     "interaction",
     "interaction.cancel",
     "interaction.answered",
+    "steer",
     "retract",
     "error",
     "turn_status",
@@ -356,6 +377,7 @@ impl Event {
             Self::Interaction { .. } => "interaction",
             Self::InteractionCancel { .. } => "interaction.cancel",
             Self::InteractionAnswered { .. } => "interaction.answered",
+            Self::Steer(_) => "steer",
             Self::Retract { .. } => "retract",
             Self::Error { .. } => "error",
             Self::TurnStatus { .. } => "turn_status",
@@ -365,8 +387,17 @@ impl Event {
 
     /// Whether only turnd may write events of this type. A producer's are dropped.
     pub fn is_reserved(kind: &str) -> bool {
-        matches!(kind, "turn" | "turn_status" | "retract" | "error" | "heartbeat" | "interaction.answered")
-            || kind.starts_with("session.run.")
+        matches!(
+            kind,
+            "turn"
+                | "turn_status"
+                | "retract"
+                | "error"
+                | "heartbeat"
+                | "interaction.answered"
+                | "steer"
+                | "queue_update"
+        ) || kind.starts_with("session.run.")
     }
 
     /// Appends the event as a JSON object, without `seq`.
@@ -385,6 +416,14 @@ impl Event {
         self.write(out);
         out[brace] = b',';
         out.push(b'\n');
+    }
+
+    /// Its line when it is no part of the log, as a heartbeat is not.
+    pub fn unnumbered_line(&self) -> Vec<u8> {
+        let mut line = Vec::new();
+        self.write(&mut line);
+        line.push(b'\n');
+        line
     }
 
     /// About how many bytes its line takes.

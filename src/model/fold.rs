@@ -55,6 +55,7 @@ impl Fold {
                     if data.outcome == AskOutcome::Accepted { AskStatus::Answered } else { AskStatus::Declined };
                 self.close_ask(&data.id, status, Some(data.answers.clone()), None);
             }
+            Event::Steer(steer) => self.parts.push(Part::Steer(steer.clone())),
             Event::Retract { to_seq } => self.retract(*to_seq),
             Event::Other(raw) if raw.kind().starts_with("plan.") => self.plan(raw),
             Event::Turn { .. }

@@ -180,6 +180,8 @@ pub enum Part {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         cancel_reason: Option<String>,
     },
+    /// What the user said at this point of the answer.
+    Steer(super::Steer),
     /// The latest state of a plan.
     Plan(Object),
     /// A part of any other type, as it was imported.

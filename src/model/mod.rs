@@ -13,7 +13,7 @@ mod request;
 mod turn;
 
 pub use ask::{Answer, Ask, AskOutcome, AskStatus, OnTimeout};
-pub use event::{Delta, Event, Notice, RawEvent, TokenCounts, ToolCall, ToolOutcome, ToolResult};
+pub use event::{Delta, Event, Notice, RawEvent, Steer, TokenCounts, ToolCall, ToolOutcome, ToolResult};
 pub use fold::Fold;
 pub use ids::{ClientKey, Scope, TenantId, ThreadId, TurnId, UserId};
 pub use log::{Chunk, Seq};

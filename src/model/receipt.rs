@@ -174,3 +174,36 @@ pub struct Receipt {
     /// How long it ran, or has run so far.
     pub duration_ms: u64,
 }
+
+impl Receipt {
+    /// The receipt of a turn that has not run.
+    pub(crate) fn blank(
+        turn_id: TurnId,
+        tenant_id: TenantId,
+        user_id: Option<UserId>,
+        thread_id: ThreadId,
+        status: Status,
+        started_at: Timestamp,
+    ) -> Self {
+        Self {
+            turn_id,
+            tenant_id,
+            user_id,
+            thread_id,
+            status,
+            started_at,
+            execution_id: None,
+            error: None,
+            final_text: String::new(),
+            finish_reason: None,
+            usage: Usage::default(),
+            attribution: Attribution::default(),
+            user_message_id: None,
+            assistant_message_id: None,
+            omitted_messages: 0,
+            gated: false,
+            metadata: None,
+            duration_ms: 0,
+        }
+    }
+}

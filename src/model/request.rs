@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Number, Value};
 
@@ -63,6 +64,12 @@ pub enum IfBusy {
     /// It is refused.
     #[default]
     Reject,
+    /// It waits until the turns before it have settled.
+    Queue,
+    /// It cancels the running turn, and goes before those that are queued.
+    Interrupt,
+    /// The running turn's producer gets it. If that takes no such message, it is queued.
+    Steer,
 }
 
 /// A file of the agent's workspace that the user pointed at.
@@ -226,6 +233,11 @@ impl TurnRequest {
             Some((_, limit, code, what, setting)) => Err(Refusal::over_limit(code, what, setting, limit)),
             None => Ok(()),
         }
+    }
+
+    /// Tells a repeat of this request from another one under the same key.
+    pub(crate) fn fingerprint(&self) -> Vec<u8> {
+        digest(&SHA256, &super::json::to_vec(&(&self.content, &self.parts, &self.mentions))).as_ref().to_vec()
     }
 
     /// What the producer is asked.

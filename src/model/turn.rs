@@ -4,10 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{
-    Attribution, Message, Params, Prompt, Receipt, Scope, Status, TenantId, ThreadId, TurnId, TurnRequest, Usage,
-    UserId,
-};
+use super::{Message, Params, Prompt, Receipt, Scope, Status, TenantId, ThreadId, TurnId, TurnRequest, UserId};
 
 /// Who and what a turn is. It does not change while the turn runs.
 #[derive(Clone, Debug, Serialize)]
@@ -45,25 +42,13 @@ impl TurnInfo {
 
     /// The receipt before anything is known of the answer.
     pub(crate) fn blank_receipt(&self, status: Status, now: Timestamp) -> Receipt {
+        let (tenant, user, thread) = (self.tenant_id.clone(), self.user_id.clone(), self.thread_id.clone());
         Receipt {
-            turn_id: self.turn_id,
             execution_id: Some(self.execution_id.clone()),
-            tenant_id: self.tenant_id.clone(),
-            user_id: self.user_id.clone(),
-            thread_id: self.thread_id.clone(),
-            status,
-            error: None,
-            final_text: String::new(),
-            finish_reason: None,
-            usage: Usage::default(),
-            attribution: Attribution::default(),
             user_message_id: self.user_message_id.clone(),
-            assistant_message_id: None,
-            omitted_messages: 0,
-            gated: false,
             metadata: self.request.metadata.clone(),
-            started_at: self.started_at,
             duration_ms: now.duration_since(self.started_at).as_millis().try_into().unwrap_or(0),
+            ..Receipt::blank(self.turn_id, tenant, user, thread, status, self.started_at)
         }
     }
 }

@@ -133,6 +133,13 @@ impl Output {
 pub enum Control {
     /// An ask was answered, or has expired.
     Answer(Answer),
+    /// The user has more to say. If the producer does not take it, the message is queued as a turn of its own.
+    Steer {
+        /// The same if the message is sent again.
+        id: String,
+        /// The message.
+        prompt: crate::model::Prompt,
+    },
     /// The attempt was given up, and its stream has been dropped. Work that outlives the stream should stop.
     Cancel,
 }

@@ -13,6 +13,7 @@ pub(crate) mod nodes;
 pub(crate) mod outbox;
 mod params;
 mod pool;
+pub(crate) mod queue;
 mod retention;
 mod target;
 pub(crate) mod tenants;

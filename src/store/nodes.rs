@@ -27,6 +27,8 @@ pub struct News {
     pub cancelled: Vec<TurnId>,
     /// Whether a turn waits to be adopted.
     pub orphans: bool,
+    /// Whether a turn waits for its thread.
+    pub queues: bool,
 }
 
 /// How many journal rows are read at a time.
@@ -48,11 +50,13 @@ impl Store {
         let sql = "UPDATE nodes SET expires_at = now() + $2 * interval '1s' WHERE id = $1 AND NOT fenced
                    RETURNING ARRAY(SELECT id FROM nodes WHERE id <> $1 AND (fenced OR expires_at < now())),
                        ARRAY(SELECT turn_id FROM locks WHERE node = $1 AND cancel),
-                       (SELECT turn_id FROM locks WHERE node IS NULL ORDER BY turn_id LIMIT 1) IS NOT NULL";
+                       (SELECT turn_id FROM locks WHERE node IS NULL ORDER BY turn_id LIMIT 1) IS NOT NULL,
+                       EXISTS (SELECT FROM queue)";
         Ok(self.query_opt(sql, &[&node.0, &lease.as_secs_f64()]).await?.map(|row| News {
             expired: row.get::<_, Vec<_>>(0).into_iter().map(NodeId).collect(),
             cancelled: row.get(1),
             orphans: row.get(2),
+            queues: row.get(3),
         }))
     }
 

@@ -1,5 +1,6 @@
 //! Threads: making, importing, listing, renaming and deleting them.
 
+use jiff::Timestamp;
 use tokio_postgres::Row;
 
 use super::{
@@ -7,7 +8,7 @@ use super::{
     messages::stored_form,
     params::{Document, document},
 };
-use crate::model::{Message, Object, Role, Scope, Thread, ThreadId};
+use crate::model::{Message, Object, Role, Scope, TenantId, Thread, ThreadId, TurnId};
 
 const COLUMNS: &str = "id, tenant, user_id, title, metadata, created_at, updated_at";
 /// Selects the threads in the scope `$1`, `$2`.
@@ -18,6 +19,13 @@ const IN_SCOPE: &str = "tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND N
 pub struct Labels {
     pub title: Option<String>,
     pub metadata: Option<Object>,
+}
+
+/// One life of a thread id, and the moment from which a reader follows it.
+#[derive(Clone, Copy)]
+pub struct Incarnation {
+    created_at: Timestamp,
+    since: Timestamp,
 }
 
 fn thread(row: &Row) -> Result<Thread, StoreError> {
@@ -99,7 +107,47 @@ impl Store {
         row.as_ref().map(thread).transpose()
     }
 
-    /// Deletes a thread and all that it holds. False if it has a running turn.
+    pub(crate) async fn incarnation(&self, scope: &Scope, id: &ThreadId) -> Result<Option<Incarnation>, StoreError> {
+        let sql = format!(
+            "SELECT created_at, coalesce((SELECT max(settled_at) FROM turns WHERE tenant = $1 AND thread_id = $3), 'epoch')
+             FROM threads WHERE {IN_SCOPE} AND id = $3"
+        );
+        let row = self.query_opt(&sql, &[scope.tenant(), &scope.user(), id]).await?;
+        Ok(row.map(|row| Incarnation { created_at: row.get(0), since: row.get(1) }))
+    }
+
+    /// The turn that ran or runs after `last`, if there is one. `None` if the thread is gone.
+    pub(crate) async fn turn_after(
+        &self,
+        scope: &Scope,
+        id: &ThreadId,
+        Incarnation { created_at, since }: Incarnation,
+        last: Option<TurnId>,
+    ) -> Result<Option<Option<TurnId>>, StoreError> {
+        let sql = format!(
+            "SELECT coalesce(
+                (SELECT id FROM turns WHERE tenant = $1 AND thread_id = $3 AND status NOT IN ('gated', 'withdrawn')
+                    AND settled_at > coalesce((SELECT settled_at FROM turns WHERE tenant = $1 AND id = $6), $5)
+                 ORDER BY settled_at LIMIT 1),
+                (SELECT turn_id FROM locks WHERE tenant = $1 AND thread_id = $3)
+             ) FROM threads WHERE {IN_SCOPE} AND id = $3 AND created_at = $4"
+        );
+        let row = self.query_opt(&sql, &[scope.tenant(), &scope.user(), id, &created_at, &since, &last]).await?;
+        Ok(row.map(|row| row.get(0)))
+    }
+
+    /// When each thread last took a turn or was changed. `None` for one that is gone.
+    pub(crate) async fn update_times(
+        &self,
+        threads: impl Iterator<Item = &(TenantId, ThreadId)>,
+    ) -> Result<Vec<Option<Timestamp>>, StoreError> {
+        let sql = "SELECT (SELECT updated_at FROM threads t WHERE t.tenant = w.tenant AND t.id = w.id AND NOT deleted)
+                   FROM unnest($1, $2) WITH ORDINALITY w (tenant, id, n) ORDER BY n";
+        let (tenants, ids): (Vec<_>, Vec<_>) = threads.map(|(tenant, id)| (tenant, id)).unzip();
+        Ok(self.query(sql, &[&tenants, &ids]).await?.iter().map(|row| row.get(0)).collect())
+    }
+
+    /// Deletes a thread and all that it holds. False if it has a running or queued turn.
     pub(crate) async fn delete_thread(&self, scope: &Scope, id: &ThreadId) -> Result<bool, StoreError> {
         let sql = "SELECT turnd_delete_thread($1, $2, $3)";
         Ok(self.query_one(sql, &[scope.tenant(), &scope.user(), id]).await?.get(0))

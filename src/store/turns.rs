@@ -18,6 +18,7 @@ use crate::model::{ClientKey, Receipt, Scope, Seq, ThreadId, TurnId, TurnRequest
 /// Where a turn is.
 #[derive(Clone, Debug)]
 pub enum Whereabouts {
+    Queued,
     /// It holds its thread. Without an owner whose lease is good, it waits to be adopted.
     Running {
         owner: Option<Owner>,
@@ -60,7 +61,8 @@ pub struct Lock {
 pub struct ThreadState {
     /// The thread is another user's.
     pub foreign: bool,
-    pub running: Option<TurnId>,
+    /// A turn is running or queued.
+    pub busy: bool,
     /// The run that the request's key last started.
     pub keyed: Option<KeyedRun>,
 }
@@ -84,13 +86,17 @@ impl Store {
                    WHERE l.tenant = $1 AND ($2::text IS NULL OR l.user_id = $2) AND l.turn_id = $3
                    UNION ALL
                    SELECT last_seq, extract(epoch FROM now() - settled_at)::float8, NULL, NULL, NULL
-                   FROM turns WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND id = $3";
+                   FROM turns WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND id = $3
+                   UNION ALL
+                   SELECT NULL, NULL, NULL, NULL, NULL
+                   FROM queue WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND turn_id = $3";
         let row = self.query_opt(sql, &[scope.tenant(), &scope.user(), &turn]).await?;
         Ok(row.map(|row| match row.get::<_, Option<i32>>(0) {
             Some(last_seq) => Whereabouts::Settled {
                 last_seq: last_seq as Seq,
                 age: Duration::try_from_secs_f64(row.get(1)).unwrap_or_default(),
             },
+            None if row.get::<_, Option<i32>>(4).is_none() => Whereabouts::Queued,
             None => Whereabouts::Running {
                 segmented: row.get::<_, i32>(4) as Seq,
                 owner: row.get::<_, Option<_>>(2).map(|node| Owner {
@@ -142,11 +148,14 @@ impl Store {
         thread: &ThreadId,
         key: Option<&ClientKey>,
     ) -> Result<ThreadState, StoreError> {
-        let sql = "SELECT t.user_id, l.turn_id, k.turn_id, k.fingerprint, k.turn_index, k.parent, r.receipt,
+        let sql = "SELECT t.user_id, l.turn_id IS NOT NULL OR EXISTS (SELECT FROM queue WHERE tenant = $1 AND thread_id = $2),
+                       coalesce(k.turn_id, q.turn_id), coalesce(k.fingerprint, q.fingerprint), coalesce(k.turn_index, 0),
+                       k.parent, r.receipt,
                        coalesce(r.status <> 'complete' AND k.turn_index = t.next_index - 1, false)
                    FROM threads t
                    LEFT JOIN locks l ON l.tenant = $1 AND l.thread_id = $2
                    LEFT JOIN turn_keys k ON k.tenant = $1 AND k.thread_id = $2 AND k.key = $3
+                   LEFT JOIN queue q ON q.tenant = $1 AND q.thread_id = $2 AND q.key = $3
                    LEFT JOIN turns r ON r.tenant = $1 AND r.id = k.turn_id AND r.status <> 'complete'
                    WHERE t.tenant = $1 AND t.id = $2 AND NOT t.deleted";
         let Some(row) = self.query_opt(sql, &[scope.tenant(), thread, &key]).await? else {
@@ -164,6 +173,6 @@ impl Store {
             user_message_id: receipt.and_then(|receipt| receipt.0.user_message_id),
             may_run_again: row.get(7),
         });
-        Ok(ThreadState { foreign: false, running: row.get(1), keyed })
+        Ok(ThreadState { foreign: false, busy: row.get(1), keyed })
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! Tokens never pass through the mailbox, so a cancel does not wait behind them.
 
+pub mod mailbox;
+
 use std::{
     pin::Pin,
     sync::{Arc, atomic::Ordering},
@@ -11,7 +13,7 @@ use std::{
 
 use actix::prelude::*;
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture};
-use tokio::{sync::oneshot, time::Sleep};
+use tokio::time::Sleep;
 use tracing::{Instrument, Span};
 
 use super::{
@@ -25,7 +27,7 @@ use super::{
     registry::{Running, Seat},
 };
 use crate::{
-    model::{Answer, Chunk, Code, Failure, Receipt, Refusal, Seq, TurnInfo, TurnInput},
+    model::{Chunk, Failure, Receipt, Seq, TurnInfo, TurnInput},
     producer::{Call, Control, ControlError, Output, OutputStream, ProducerError},
     seam::{
         Gate,
@@ -63,8 +65,10 @@ pub struct TurnActor {
     /// The request that started the turn, until it has its answer.
     reply: Option<Reply>,
     gate: Gate,
-    /// Answers to asks that are confirmed once this line is committed.
-    confirmations: Vec<(Seq, oneshot::Sender<Result<(), Refusal>>)>,
+    /// Replies that wait for a line to be committed.
+    confirmations: Vec<(Seq, Box<dyn FnOnce()>)>,
+    /// The read of the thread's queue that is under way.
+    queue_read: Option<SpawnHandle>,
     settlement: Option<Box<Settlement>>,
     receipt: Option<Arc<Receipt>>,
 }
@@ -82,21 +86,6 @@ enum Step {
     Prepared(Result<Box<(TurnInput, History)>, Failure>),
     Concluded(Box<Account>),
     LockReleased,
-}
-
-#[derive(Message)]
-#[rtype("()")]
-pub enum Order {
-    Apply(Input),
-    /// Stop if the node that holds this turn was declared dead.
-    CheckFence,
-}
-
-#[derive(Message)]
-#[rtype("()")]
-pub struct Respond {
-    pub answer: Answer,
-    pub reply: oneshot::Sender<Result<(), Refusal>>,
 }
 
 impl TurnActor {
@@ -135,6 +124,7 @@ impl TurnActor {
                 reply: None,
                 gate: Gate::Proceed,
                 confirmations: Vec::new(),
+                queue_read: None,
                 settlement: None,
                 receipt: None,
                 seat,
@@ -146,6 +136,9 @@ impl TurnActor {
             };
             this.seat.register(Running { info: this.info.clone(), actor: ctx.address(), feed: this.publisher.feed() });
             this.begin(begin, history);
+            if this.engine.queues_wait.load(Ordering::Relaxed) {
+                this.read_queue(ctx, false);
+            }
             ctx.spawn(Drive);
             this
         });
@@ -405,7 +398,7 @@ impl TurnActor {
         self.audience.tell(|| Report::Published(lines.clone()));
         let confirmed: Vec<_> = self.confirmations.extract_if(.., |(seq, _)| *seq <= lines.last).collect();
         self.publisher.publish(lines, self.segmented, now);
-        confirmed.into_iter().for_each(|(_, reply)| drop(reply.send(Ok(()))));
+        confirmed.into_iter().for_each(|(_, confirm)| confirm());
     }
 
     fn settled(&mut self) {
@@ -422,6 +415,9 @@ impl TurnActor {
         );
         self.audience.tell(|| Report::End(receipt));
         self.engine.settled.notify_one();
+        if self.engine.queues_wait.load(Ordering::Relaxed) {
+            self.engine.dispatch.notify_one();
+        }
     }
 }
 
@@ -451,47 +447,4 @@ impl ActorFuture<TurnActor> for Drive {
 
 impl Actor for TurnActor {
     type Context = Context<Self>;
-}
-
-impl Handler<Order> for TurnActor {
-    type Result = ();
-
-    fn handle(&mut self, order: Order, ctx: &mut Context<Self>) {
-        match order {
-            Order::Apply(input) => self.apply(input),
-            Order::CheckFence if self.seat.journal.fenced().is_cancelled() => {
-                self.seat.vacate();
-                ctx.stop();
-            }
-            Order::CheckFence => {}
-        }
-    }
-}
-
-impl Handler<Respond> for TurnActor {
-    type Result = ();
-
-    fn handle(&mut self, Respond { answer, reply }: Respond, ctx: &mut Context<Self>) {
-        let link = match self.machine.accept(&answer) {
-            Ok(link) => link,
-            Err(refusal) => return drop(reply.send(Err(refusal))),
-        };
-        let id = answer.id.clone();
-        ctx.spawn(self.tell(link, Control::Answer(answer)).into_actor(self).map(|told, this, ctx| {
-            this.apply(Input::Delivered { id, heard: told.is_ok() });
-            match told {
-                Ok(()) => this.confirmations.push((this.machine.seal(), reply)),
-                Err(ControlError::Unsupported) => drop(
-                    reply.send(Err(Code::InteractionsUnsupported
-                        .because("This turn's producer takes no answers. An http producer needs a control_url."))),
-                ),
-                Err(ControlError::Failed(_)) => drop(
-                    reply.send(Err(Code::InteractionUpstreamFailed
-                        .because("The producer could not be given the answer. The ask is still open."))),
-                ),
-            }
-            // `Drive` has already run in this round.
-            ctx.notify(Order::Apply(Input::Tick));
-        }));
-    }
 }

@@ -4,7 +4,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{sync::oneshot, time::timeout};
@@ -16,7 +15,7 @@ use super::{
     registry::Seat,
 };
 use crate::{
-    model::{Code, Failure, Message, Refusal, Role, Scope, Thread, TurnId, TurnInfo, TurnRequest, json},
+    model::{Code, Failure, Message, Refusal, Role, Scope, Thread, TurnId, TurnInfo, TurnRequest},
     store::{
         journal::{Admission, Change, Placement, Rejected, Slot},
         turns::{KeyedRun, ThreadState, Ticket},
@@ -29,6 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const TRIES: usize = 8;
 
 /// A request for a turn, from a caller who may make it.
+#[derive(Clone)]
 pub struct Proposal {
     pub scope: Scope,
     pub request: TurnRequest,
@@ -36,6 +36,33 @@ pub struct Proposal {
     pub skip_user_message: bool,
     /// The request's span.
     pub span: tracing::Span,
+}
+
+impl Proposal {
+    pub fn into_ticket(self) -> Ticket {
+        let user_message_id = (!self.skip_user_message).then(|| uuid::Uuid::now_v7().simple().to_string());
+        Ticket { request: self.request, context: self.context, user_message_id, started_at: Timestamp::now() }
+    }
+}
+
+/// A request on its way to admission.
+pub struct Application {
+    pub scope: Scope,
+    pub ticket: Ticket,
+    pub span: tracing::Span,
+    /// It comes from its thread's queue, so no client waits for it.
+    pub queued: bool,
+}
+
+impl From<Proposal> for Application {
+    fn from(proposal: Proposal) -> Self {
+        Self {
+            scope: proposal.scope.clone(),
+            span: proposal.span.clone(),
+            ticket: proposal.into_ticket(),
+            queued: false,
+        }
+    }
 }
 
 pub enum Started {
@@ -66,14 +93,13 @@ struct Applicant<'a> {
     /// Taken if the client has to be told to try again while the admission is still in doubt.
     reply: Option<Reply>,
     holds_extra_lock: bool,
+    queued: bool,
 }
 
-pub async fn admit(engine: Arc<Engine>, mut seat: Seat, proposal: Proposal, reply: Reply) {
-    let Proposal { scope, request, context, skip_user_message, span } = proposal;
-    let user_message_id = (!skip_user_message).then(|| uuid::Uuid::now_v7().simple().to_string());
-    let ticket = Ticket { request, context, user_message_id, started_at: Timestamp::now() };
+pub async fn admit(engine: Arc<Engine>, mut seat: Seat, application: Application, reply: Reply) {
+    let Application { scope, ticket, span, queued } = application;
     let mut applicant =
-        Applicant { engine: &engine, seat: &seat, scope, ticket, reply: Some(reply), holds_extra_lock: false };
+        Applicant { engine: &engine, seat: &seat, scope, ticket, reply: Some(reply), holds_extra_lock: false, queued };
     let decision = applicant.apply().instrument(span.clone()).await;
     let Applicant { scope, ticket, reply, holds_extra_lock, .. } = applicant;
 
@@ -101,10 +127,14 @@ pub async fn admit(engine: Arc<Engine>, mut seat: Seat, proposal: Proposal, repl
 
 impl Applicant<'_> {
     async fn apply(&mut self) -> Result<Decision, Refusal> {
-        let TurnRequest { turn_id: key, content, parts, mentions, .. } = &self.ticket.request;
-        let fingerprint = || digest(&SHA256, &json::to_vec(&(content, parts, mentions))).as_ref().to_vec();
-        let key = key.clone().map(|key| (key, fingerprint()));
-
+        let request = &self.ticket.request;
+        let key = request.turn_id.clone().map(|key| (key, request.fingerprint()));
+        if self.queued {
+            // Whatever is in its way, it keeps its place and is tried again.
+            self.take_extra_lock().await?;
+            let admission = Admission { key, queued: true, ..self.admission(None) };
+            return self.commit(admission).await?.map(Decision::Admitted).ok_or_else(busy);
+        }
         // A repeat of a running turn must find that turn, and not the product's lock that it holds.
         let mut state = if self.engine.seams.turn_lock.is_some() { self.look().await? } else { ThreadState::default() };
         for _ in 0..TRIES {
@@ -114,7 +144,7 @@ impl Applicant<'_> {
                     return Err(Code::TurnIdReused.because("That turnId was already used with other content."));
                 }
                 ThreadState { keyed: Some(run), .. } if !run.may_run_again => return Ok(Decision::Existing(run.turn)),
-                ThreadState { running: Some(_), .. } => return Err(busy()),
+                ThreadState { busy: true, .. } => return Err(busy()),
                 ThreadState { keyed, .. } => keyed,
             };
             self.take_extra_lock().await?;
@@ -171,6 +201,7 @@ impl Applicant<'_> {
         let mut commit = self.seat.journal.change(&self.seat.slot, Change::Admit(admission));
         let outcome = match timeout(PATIENCE, &mut commit).await {
             Ok(outcome) => outcome,
+            Err(_) if self.queued => commit.await,
             Err(_) => {
                 drop(self.reply.take().map(|reply| reply.send(Err(Refusal::database_unavailable()))));
                 commit.await

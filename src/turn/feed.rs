@@ -102,10 +102,8 @@ impl Publisher {
         let silence = now - self.silent_since;
         self.ticks = (silence.as_nanos() / self.heartbeat.as_nanos()) as u32;
         let event = rules.heartbeat(silence, self.ticks);
-        let mut line = Vec::new();
-        event.write(&mut line);
-        line.push(b'\n');
-        self.tail.send_modify(|tail| tail.beat = (tail.beat.0 + 1, line.into()));
+
+        self.tail.send_modify(|tail| tail.beat = (tail.beat.0 + 1, event.unnumbered_line().into()));
         Some(event)
     }
 }

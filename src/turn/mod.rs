@@ -9,6 +9,7 @@ mod machine;
 mod prepare;
 mod recovery;
 mod registry;
+mod steering;
 mod supervisor;
 
 use std::{
@@ -23,12 +24,14 @@ pub use self::{
     catalog::Catalog,
     feed::{Feed, Publisher, Reading},
     recovery::Drafts,
+    steering::Steering,
     supervisor::Turns,
 };
 use crate::{
     config::Config,
+    model::{Scope, ThreadId, TurnId},
     seam::{Redactor, Seams, guarded, observers::Observers},
-    store::{Store, StoreError},
+    store::{Store, StoreError, queue::Waiting},
 };
 
 /// What all turns of a node share.
@@ -43,11 +46,33 @@ pub struct Engine {
     pub settled: Arc<Notify>,
     /// Work that outlives its turn, and that a drain gives a moment to finish.
     pub errands: tokio_util::task::TaskTracker,
+    /// Whether any thread has a queue, as far as this node knows.
+    pub queues_wait: AtomicBool,
+    /// Wakes the task that starts queued turns.
+    pub dispatch: Notify,
     pub drafts: Drafts,
     pub draining: AtomicBool,
 }
 
+/// A queued turn, as viewers see it.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueEntry {
+    turn_id: TurnId,
+    content: String,
+    queued_at: jiff::Timestamp,
+}
+
 impl Engine {
+    pub async fn queue(&self, scope: &Scope, thread: &ThreadId) -> Result<Vec<QueueEntry>, StoreError> {
+        let entry = |Waiting { slot, ticket, .. }| {
+            let mut content = ticket.request.content;
+            self.redactor.text(&mut content);
+            QueueEntry { turn_id: slot.turn, content, queued_at: ticket.started_at }
+        };
+        Ok(self.store.queue(scope, thread).await?.into_iter().map(entry).collect())
+    }
+
     /// Runs one call of a seam, within its deadline.
     pub async fn seam<T>(&self, name: &str, call: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
         guarded(name, self.config.hooks.timeout, call).await

@@ -10,16 +10,20 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use super::{
-    Engine, Feed,
-    actor::{Order, Respond},
-    admission::{self, Proposal, Started},
+    Engine, Feed, Steering,
+    actor::mailbox::{Order, Respond, SteerTurn},
+    admission::{self, Application, Proposal, Started},
     machine::Input,
     recovery,
     registry::{Registry, Seat},
 };
 use crate::{
     model::{Answer, Code, Failure, Refusal, Scope, TurnId},
-    store::journal::{Journal, Slot},
+    store::{
+        journal::{Journal, Slot},
+        queue::Waiting,
+        turns::Ticket,
+    },
 };
 
 pub struct Supervisor {
@@ -45,8 +49,10 @@ impl Actor for Supervisor {
 #[derive(Message)]
 #[rtype("()")]
 struct Start {
-    proposal: Proposal,
-    arbiter: ArbiterHandle,
+    application: Application,
+    turn: TurnId,
+    /// That of the request, if there is one.
+    arbiter: Option<ArbiterHandle>,
     reply: oneshot::Sender<Result<Started, Refusal>>,
 }
 
@@ -73,25 +79,29 @@ impl Supervisor {
         Seat::new(slot, journal, token, self.turns.registry.clone(), ctx.address())
     }
 
+    fn next_arbiter(&mut self) -> ArbiterHandle {
+        self.arbiters.next().expect("there is at least one arbiter")
+    }
+
     fn recover(&mut self, seat: Seat, cause: Option<Failure>, claimed: Option<tokio::sync::mpsc::Sender<()>>) {
         let engine = self.turns.engine.clone();
-        let arbiter = self.arbiters.next().expect("there is at least one arbiter");
-        arbiter.spawn_fn(move || drop(actix::spawn(recovery::take_over(engine, seat, cause, claimed))));
+        self.next_arbiter().spawn_fn(move || drop(actix::spawn(recovery::take_over(engine, seat, cause, claimed))));
     }
 }
 
 impl Handler<Start> for Supervisor {
     type Result = ();
 
-    fn handle(&mut self, Start { proposal, arbiter, reply }: Start, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Start { application, turn, arbiter, reply }: Start, ctx: &mut Context<Self>) {
         if let Err(refusal) = self.turns.readiness().and_then(|()| self.turns.room().map(drop)) {
             return drop(reply.send(Err(refusal)));
         }
-        let (tenant, thread) = (proposal.scope.tenant().clone(), proposal.request.thread_id.clone());
-        let slot = Slot { tenant, thread, turn: TurnId::generate() };
+        let (tenant, thread) = (application.scope.tenant().clone(), application.ticket.request.thread_id.clone());
+        let slot = Slot { tenant, thread, turn };
         let seat = self.seat(slot, self.turns.journal.borrow().clone(), self.turns.seats.token(), ctx);
         let engine = self.turns.engine.clone();
-        arbiter.spawn_fn(move || drop(actix::spawn(admission::admit(engine, seat, proposal, reply))));
+        let arbiter = arbiter.unwrap_or_else(|| self.next_arbiter());
+        arbiter.spawn_fn(move || drop(actix::spawn(admission::admit(engine, seat, application, reply))));
     }
 }
 
@@ -176,9 +186,37 @@ impl Turns {
     /// Starts a turn. It goes on even if the returned future is dropped.
     pub async fn propose(&self, proposal: Proposal) -> Result<Started, Refusal> {
         let (reply, answer) = oneshot::channel();
-        self.supervisor.do_send(Start { proposal, arbiter: Arbiter::current(), reply });
+        self.supervisor.do_send(Start {
+            application: proposal.into(),
+            turn: TurnId::generate(),
+            arbiter: Some(Arbiter::current()),
+            reply,
+        });
         let crashed = || Code::Internal.because("The turn ended before it could start. turnd's log has the cause.");
         answer.await.map_err(|_| self.readiness().err().unwrap_or_else(crashed))?
+    }
+
+    /// Starts the first turn of a queue, and returns once it runs or has been refused.
+    pub async fn start_queued(&self, Waiting { slot, user, ticket }: Waiting) {
+        let (scope, ticket) =
+            (Scope::authenticated(slot.tenant, user), Ticket { started_at: jiff::Timestamp::now(), ..ticket });
+        let application = Application { scope, ticket, span: tracing::Span::none(), queued: true };
+        let (reply, answer) = oneshot::channel();
+        self.supervisor.do_send(Start { application, turn: slot.turn, arbiter: None, reply });
+        // A gate may take long, and the other queues must not wait for it.
+        drop(tokio::time::timeout(Duration::from_millis(100), answer).await);
+    }
+
+    /// Steers a turn, and returns whether it took the message. `None` if the turn does not run here.
+    pub async fn steer(&self, scope: &Scope, turn: TurnId, steering: Steering) -> Option<Result<bool, Refusal>> {
+        let (reply, result) = oneshot::channel();
+        self.shared.registry.find(scope, turn)?.actor.do_send(SteerTurn { steering: steering.into(), reply });
+        result.await.ok()
+    }
+
+    /// Has a turn tell its readers of its thread's queue. False if it does not run here.
+    pub fn queue_changed(&self, scope: &Scope, turn: TurnId) -> bool {
+        self.shared.registry.find(scope, turn).map(|running| running.actor.do_send(Order::ReadQueue)).is_some()
     }
 
     /// Takes orphans over, and returns once each one is this node's or another's.

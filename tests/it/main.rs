@@ -1,7 +1,9 @@
 //! Tests through the real binary and a real PostgreSQL.
 
+mod cases;
 mod chat;
 mod embedded;
 mod producers;
+mod queue;
 mod support;
 mod tls;

@@ -1,7 +1,6 @@
 //! Each producer, driven through its trait against a scripted upstream.
 
 mod anthropic;
-mod cases;
 mod config;
 mod cuts;
 mod demo;

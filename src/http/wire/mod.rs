@@ -45,7 +45,10 @@ pub fn native(request: &HttpRequest, subscription: Subscription) -> HttpResponse
 /// Streams a subscription. A body that cannot reach the closing line is aborted: clients take a clean end for success.
 pub fn respond<E: Encoder>(request: &HttpRequest, subscription: Subscription, encoder: E) -> HttpResponse {
     let mut response = streaming(E::CONTENT_TYPE);
-    response.insert_header((TURN_ID, subscription.turn().to_string()));
+    // A thread's stream is of no one turn.
+    if !subscription.turn().0.is_nil() {
+        response.insert_header((TURN_ID, subscription.turn().to_string()));
+    }
     let state = Box::new((subscription, encoder, ResetGuard::arm(request)));
     response.streaming(stream::try_unfold(state, async |mut state| {
         let (subscription, encoder, guard) = &mut *state;

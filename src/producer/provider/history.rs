@@ -85,8 +85,8 @@ impl Conversation {
                 self.user_text(content.into());
                 self.user(&message.parts, accepts);
             }
-            Role::Assistant => self.assistant(content, &message.parts),
-            Role::Tool if has(|part| matches!(part, Part::Tool(_))) => self.assistant("", &message.parts),
+            Role::Assistant => self.assistant(content, &message.parts, accepts),
+            Role::Tool if has(|part| matches!(part, Part::Tool(_))) => self.assistant("", &message.parts, accepts),
             // An imported result names no call, and providers refuse a result without one.
             Role::Tool => self.user_text(format!("[A tool's result]\n{}", text())),
         }
@@ -120,7 +120,7 @@ impl Conversation {
         }
     }
 
-    fn assistant(&mut self, content: &str, parts: &[Part]) {
+    fn assistant(&mut self, content: &str, parts: &[Part], accepts: &[FileKind]) {
         let (mut text, mut tools) = (content.to_owned(), Vec::new());
         for part in parts {
             // What the model wrote after a result belongs to its next step.
@@ -129,6 +129,11 @@ impl Conversation {
             }
             match part {
                 Part::Text { text: more, .. } => text.push_str(more),
+                Part::Steer(steer) => {
+                    self.step(&std::mem::take(&mut text), std::mem::take(&mut tools));
+                    self.user_text(steer.text.clone());
+                    self.user(&steer.files, accepts);
+                }
                 Part::Tool(call) => tools.push(self.tool_use(call)),
                 Part::Image(file) | Part::File(file) => text += &format!("[File {:?}]", files::name_of(file)),
                 _ => {}

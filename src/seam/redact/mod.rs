@@ -280,6 +280,10 @@ impl Rules {
                     self.value(answer_spec, None);
                     answers.iter_mut().for_each(|answers| self.object(answers, None));
                 }
+                Part::Steer(steer) => {
+                    self.text(&mut steer.text);
+                    self.parts(&mut steer.files, false);
+                }
                 Part::Plan(record) | Part::Other(record) => self.record(record),
             }
         }

@@ -70,26 +70,43 @@ pub struct Admission {
     pub branch: Option<Option<Position>>,
     /// The question's id and stored form.
     pub message: Option<(String, String)>,
+    /// It must be the first of its thread's queue. Any other turn needs that queue empty.
+    pub queued: bool,
 }
 
 impl Admission {
     pub fn new(user: Option<UserId>, ticket: &Ticket, message: Option<Message>) -> Self {
         let message = message.map(|message| (message.id.clone(), stored_form(message)));
-        Self { user, title: None, ticket: document(ticket), key: None, again: None, branch: None, message }
+        Self {
+            user,
+            title: None,
+            ticket: document(ticket),
+            key: None,
+            again: None,
+            branch: None,
+            message,
+            queued: false,
+        }
     }
 }
 
 /// A turn's outcome, serialised by the turn itself to spare the writer.
 pub struct Settlement {
     status: &'static str,
-    receipt: String,
+    pub(super) receipt: String,
     message: Option<(String, String)>,
-    outbox: Option<String>,
+    pub(super) outbox: Option<String>,
     /// JSON objects, each followed by a comma.
     ledger: Vec<u8>,
 }
 
 impl Settlement {
+    /// Their ledger rows, as one JSON array.
+    pub(super) fn ledger_of<'a>(settlements: impl IntoIterator<Item = &'a Self>) -> String {
+        let rows = settlements.into_iter().map(|settlement| &*settlement.ledger).collect::<Vec<_>>().concat();
+        format!("[{}]", String::from_utf8_lossy(&rows).trim_end_matches(','))
+    }
+
     /// With `announce`, the receipt also goes to the outbox.
     pub fn new(receipt: &Receipt, message: Option<Message>, announce: bool) -> Self {
         let without_content = || Receipt { final_text: String::new(), metadata: None, ..receipt.clone() };

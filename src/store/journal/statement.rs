@@ -12,10 +12,10 @@ use crate::{
 
 const APPEND: &str = "SELECT turnd_append($1, $2, $3, $4, $5)";
 const FLUSH: &str = "SELECT * FROM turnd_flush($1, $2, $3, $4, $5,
-    $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19,
-    $20, $21, $22, $23, $24,
-    $25, $26, $27, $28, $29,
-    $30, $31, $32, $33, $34, $35, $36, $37, $38, $39::json)";
+    $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
+    $21, $22, $23, $24, $25,
+    $26, $27, $28, $29, $30,
+    $31, $32, $33, $34, $35, $36, $37, $38, $39, $40::json)";
 
 /// Commits `batch` as the row `number`, and deletes the rows in `trim`. Returns the locks that it took.
 pub(super) async fn flush(
@@ -54,8 +54,7 @@ pub(super) async fn flush(
     if admit.is_empty() && segment.is_empty() && lock.is_empty() {
         return store.execute(APPEND, &row).await.map(|()| HashMap::new());
     }
-    let ledger = settle.iter().map(|(_, (settlement, _))| &*settlement.ledger).collect::<Vec<_>>().concat();
-    let ledger = format!("[{}]", String::from_utf8_lossy(&ledger).trim_end_matches(','));
+    let ledger = Settlement::ledger_of(settle.iter().map(|(_, (settlement, _))| *settlement));
 
     /// The arrays that stand for a table: one for each expression.
     macro_rules! columns {
@@ -70,7 +69,7 @@ pub(super) async fn flush(
             &slot.tenant, &slot.thread, slot.turn, &a.user, &a.title, &a.ticket,
             a.key.as_ref().map(|key| &key.0), a.key.as_ref().map(|key| &*key.1),
             a.again.map(|again| again.0), a.again.map(|again| again.1 as i32), a.branch.is_some(), a.branch.flatten(),
-            a.message.as_ref().map(|message| &message.0), a.message.as_ref().map(|message| &message.1)
+            a.message.as_ref().map(|message| &message.0), a.message.as_ref().map(|message| &message.1), a.queued
         ),
         &columns!(segment, |slot, lines| &slot.tenant, slot.turn, lines.after as i32, lines.last as i32, &*lines.bytes),
         &columns!(lock, |slot, (action, progress)| &slot.tenant, &slot.thread, slot.turn, action, progress),

@@ -80,6 +80,11 @@ impl Seen {
                 self.acted = true;
                 0
             }
+            // Another attempt would not have heard it.
+            Event::Steer(_) => {
+                self.acted = true;
+                return false;
+            }
             Event::Usage { usage } => {
                 self.unreported_bytes = 0;
                 self.reported = Some(Usage {
@@ -93,7 +98,9 @@ impl Seen {
                 });
                 return false;
             }
-            Event::Other(raw) if !matches!(raw.kind(), "metadata" | "status" | "step-start" | "step-finish") => {
+            Event::Other(raw)
+                if !matches!(raw.kind(), "queue_update" | "metadata" | "status" | "step-start" | "step-finish") =>
+            {
                 self.acted |= raw.kind().starts_with("plan.");
                 0
             }

@@ -23,7 +23,8 @@ use self::{
 };
 use crate::{
     model::{
-        Answer, Ask, Attribution, Chunk, Event, Failure, Object, OnTimeout, Part, Refusal, Seq, Status, TurnInfo, Usage,
+        Answer, Ask, Attribution, Chunk, Event, Failure, Object, OnTimeout, Part, Refusal, Seq, Status, Steer,
+        TurnInfo, Usage,
     },
     producer::{Control, Output, ProducerError},
     seam::StreamRules,
@@ -48,6 +49,8 @@ pub enum Input {
         id: String,
         heard: bool,
     },
+    /// The thread's queue is now this.
+    QueueChanged(Event),
     /// The write in flight was committed.
     Committed,
     /// The outcome is ready to be stored. It has become this failure, if there is one.
@@ -75,6 +78,17 @@ pub enum Effect {
     Conclude(Box<Outcome>),
     /// The turn has settled or, with `false`, has left for another node.
     Exit { settled: bool },
+}
+
+/// Whether a turn takes a steering message.
+#[derive(Debug)]
+pub enum Steerable {
+    Tell(usize),
+    /// It has this one.
+    Already,
+    /// Another one is on its way to the producer.
+    Later,
+    No,
 }
 
 /// Something to commit.
@@ -132,6 +146,9 @@ pub struct Turn {
     log: Log,
     chain: Chain,
     asks: Asks,
+    /// The ids of the steering messages that the producer has heard, and of the one that is on its way.
+    steered: Vec<String>,
+    steering: Option<String>,
     /// Whether the journal, and the lock's row, lack the latest progress.
     progress_due: (bool, bool),
     draining: bool,
@@ -147,6 +164,8 @@ impl Turn {
             log: Log::default(),
             chain: Chain::new(plan.clone(), Default::default()),
             asks: Asks::default(),
+            steered: Vec::new(),
+            steering: None,
             progress_due: (false, false),
             draining: false,
             ends_at: started + plan.max_duration,
@@ -171,6 +190,7 @@ impl Turn {
                     Event::Interaction { request } => {
                         drop(Ask::parse(&request).map(|ask| self.open_ask(ask, request, now)))
                     }
+                    Event::Steer(steer) => self.steered.push(steer.id),
                     Event::InteractionCancel { data } => drop(self.asks.close(&data.id)),
                     Event::InteractionAnswered { data } => drop(self.asks.close(&data.id)),
                     _ => {}
@@ -192,12 +212,16 @@ impl Turn {
             Input::Prepared { history, cooling } => self.prepared(history, cooling, now),
             Input::Output(output) => self.output(output, now),
             Input::Delivered { id, heard } => self.delivered(&id, heard, now),
+            Input::QueueChanged(event) if !self.log.is_empty() && self.log.size() < self.plan.turn_bytes => {
+                self.log.push(event)
+            }
+            Input::QueueChanged(_) => {}
             Input::Cancel => self.stop(Status::Cancelled, None),
             Input::Fail(failure) => self.stop(Status::Error, Some(failure)),
             Input::HandOver => self.draining = true,
             Input::Tick => self.tick(now),
         }
-        if self.draining && self.is_active() && self.chain.has_cursor() && !self.asks.is_delivering() {
+        if self.draining && self.is_active() && self.chain.has_cursor() && !self.is_delivering() {
             self.hang_up(None, false);
             self.phase = Phase::Leaving { sent: false };
         }
@@ -216,6 +240,37 @@ impl Turn {
         }
         let link = self.link().filter(|_| self.is_active()).ok_or_else(Refusal::ask_is_over)?;
         self.asks.accept(answer).map(|()| link)
+    }
+
+    /// Takes a steering message. If there is a link to tell, [`Turn::steered`] must follow.
+    pub fn steer(&mut self, steer: &Steer) -> Steerable {
+        let fits = steer.size() <= self.plan.event_bytes && self.log.size() + steer.size() <= self.plan.turn_bytes;
+        match self.link() {
+            _ if self.steered.contains(&steer.id) => Steerable::Already,
+            _ if self.steering.is_some() => Steerable::Later,
+            Some(link) if fits && matches!(self.phase, Phase::Streaming { .. }) => {
+                self.steering = Some(steer.id.clone());
+                Steerable::Tell(link)
+            }
+            _ => Steerable::No,
+        }
+    }
+
+    /// Returns whether the message is now part of this turn.
+    pub fn steered(&mut self, steer: Steer, heard: bool, now: Instant) -> bool {
+        let taken = self.steering.take().is_some() && heard && self.is_active();
+        if taken {
+            self.steered.push(steer.id.clone());
+            let event = Event::Steer(steer);
+            self.chain.progress.current.iter_mut().for_each(|current| _ = current.seen.observe(&event));
+            self.log.push(event);
+        }
+        self.restart_silence(now);
+        taken
+    }
+
+    fn is_delivering(&self) -> bool {
+        self.asks.is_delivering() || self.steering.is_some()
     }
 
     pub fn next_effect(&mut self) -> Option<Effect> {
@@ -253,7 +308,7 @@ impl Turn {
 
     /// Whether to read from the producer. Waiting for an answer's delivery keeps the answer before what follows it.
     pub fn wants_output(&self) -> bool {
-        matches!(self.phase, Phase::Streaming { .. }) && !self.log.is_backed_up() && !self.asks.is_delivering()
+        matches!(self.phase, Phase::Streaming { .. }) && !self.log.is_backed_up() && !self.is_delivering()
     }
 
     /// When to send [`Input::Tick`] at the latest.

@@ -129,7 +129,7 @@ fn message_tokens(message: &Message) -> usize {
 fn part_tokens(part: &Part) -> usize {
     const PICTURE_OR_DOCUMENT: usize = 1500;
     match part {
-        Part::Text { text, .. } => tokens_in(text.len()),
+        Part::Text { text, .. } | Part::Steer(crate::model::Steer { text, .. }) => tokens_in(text.len()),
         Part::Tool(ToolPart { state, .. }) => tokens_in(json::to_vec(state).len()),
         Part::File(file) if file.media_type.as_ref().is_some_and(|kind| kind.starts_with("text/")) => {
             tokens_in(file.url.as_ref().map_or(0, |url| url.len() / 4 * 3))

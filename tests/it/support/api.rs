@@ -135,7 +135,7 @@ impl Stream {
     pub async fn open(response: Response, seq: u64) -> Self {
         assert_eq!(response.status(), 200, "{}", Reply::read(response).await.body);
         assert_eq!(response.headers()["content-type"], "application/x-ndjson");
-        let turn = response.headers()["x-turn-id"].to_str().unwrap().into();
+        let turn = response.headers().get("x-turn-id").map_or("", |id| id.to_str().unwrap()).into();
         Self { turn, log: Vec::new(), heartbeats: Vec::new(), seq, response, unread: Vec::new() }
     }
 

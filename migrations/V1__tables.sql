@@ -146,6 +146,29 @@ CREATE TABLE ledger (
     PRIMARY KEY (tenant, settled_at, turn_id, attempt)
 );
 
+-- An upload that was too large to be inlined.
+CREATE TABLE files (
+    tenant text COLLATE "C",
+    id uuid,
+    user_id text COLLATE "C",
+    name text NOT NULL,
+    media_type text NOT NULL,
+    size bigint NOT NULL,
+    -- Null if they are in the bucket.
+    bytes bytea,
+    -- The threads that may use it. A turn that named it may have been refused afterwards.
+    threads text[] NOT NULL DEFAULT '{}',
+    -- All that is left to do is to remove its object.
+    deleted boolean NOT NULL DEFAULT false,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    -- When the sweeper looks at it. Null once a message is known to name it.
+    due_at timestamptz,
+    PRIMARY KEY (tenant, id)
+);
+ALTER TABLE files ALTER bytes SET STORAGE EXTERNAL;
+CREATE INDEX files_by_thread ON files USING gin (threads);
+CREATE INDEX files_due ON files (due_at) WHERE due_at IS NOT NULL;
+
 -- The lines after_seq + 1 to last_seq of one log.
 CREATE TABLE segments (
     tenant text COLLATE "C",

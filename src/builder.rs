@@ -13,6 +13,7 @@ use crate::{
         Authorize, BeforeTurn, ContextGate, Observer, Redactor, Seams, StreamRules, TransformFinalText, TurnComplete,
         TurnLock, hooks,
     },
+    store::bucket::Bucket,
     turn::Catalog,
 };
 
@@ -30,6 +31,7 @@ pub(crate) struct Parts {
     pub catalog: Catalog,
     pub seams: Seams,
     pub redactor: Redactor,
+    pub bucket: Option<Bucket>,
 }
 
 impl Builder {
@@ -104,6 +106,7 @@ impl Builder {
         config.check()?;
         let redactor = Redactor::from_config(config.redaction.as_ref())?;
         hooks::install(&mut seams, &config, &redactor)?;
-        Ok(Parts { catalog: Catalog::new(&config, producers)?, config, seams, redactor })
+        let bucket = config.files.s3_url.as_ref().map(Bucket::open).transpose()?;
+        Ok(Parts { catalog: Catalog::new(&config, producers)?, config, seams, redactor, bucket })
     }
 }

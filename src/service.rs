@@ -23,6 +23,7 @@ use crate::{
     store::{
         Store, Target,
         embedded::{self, Embedded},
+        files::Files,
     },
     tenant::{Keys, Tokens},
     turn::{Engine, Turns},
@@ -52,7 +53,7 @@ impl Turnd {
         Builder::new(config)
     }
 
-    pub(crate) async fn start(Parts { config, catalog, seams, redactor }: Parts) -> Result<Self> {
+    pub(crate) async fn start(Parts { config, catalog, seams, redactor, bucket }: Parts) -> Result<Self> {
         let (target, embedded) = match &config.database_url {
             Some(url) => (Target::parse(url)?, None),
             None => {
@@ -75,6 +76,7 @@ impl Turnd {
         let engine = Arc::new(Engine {
             observers: Observers::start(&seams.observers, config.hooks.timeout, errands.clone()),
             store: store.clone(),
+            files: Files { store: store.clone(), bucket, unused_for: config.files.unused_for },
             settled: Arc::default(),
             drafts: Default::default(),
             draining: false.into(),
@@ -182,6 +184,7 @@ impl Turnd {
 fn start_chores(engine: &Engine, stop: CancellationToken) {
     let store = engine.store.clone();
     actix::spawn(expire_logs(store.clone(), engine.config.replay_window()));
+    actix::spawn(engine.files.clone().sweep());
     if let Some(seam) = engine.seams.turn_complete.clone() {
         let sender =
             outbox::Sender { store, seam, deadline: engine.config.hooks.timeout, settled: engine.settled.clone() };

@@ -30,8 +30,10 @@ pub async fn check(config: Config) -> Result<()> {
         let name = format!("producer {name}");
         producer.check(PRODUCER_DEADLINE).await.context(name.clone()).map(|()| name)
     });
+    let bucket =
+        parts.bucket.iter().map(async |bucket| bucket.check().await.context("bucket").map(|()| "bucket".into()));
     let mut failed = 0;
-    for result in [database.await].into_iter().chain(join_all(producers).await) {
+    for result in [database.await].into_iter().chain(join_all(bucket).await).chain(join_all(producers).await) {
         match result {
             Ok(what) => println!("ok    {what}"),
             Err(error) => {

@@ -209,10 +209,18 @@ impl Default for Hooks {
 }
 
 /// Where uploads are kept: in PostgreSQL, unless a bucket is named.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Files {
     pub s3_url: Option<Url>,
+    #[serde(deserialize_with = "values::duration")]
+    pub unused_for: Duration,
+}
+
+impl Default for Files {
+    fn default() -> Self {
+        Self { s3_url: None, unused_for: Duration::from_hours(24) }
+    }
 }
 
 /// What is masked in everything that outlasts the reconnect window. The table's presence turns it on.

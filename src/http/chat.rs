@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cluster::Subscription,
-    model::{Code, Refusal, Scope, Seq, ThreadId, TurnId, TurnRequest},
+    model::{Refusal, Scope, Seq, ThreadId, TurnId, TurnRequest},
     seam::Intent,
     turn::{Proposal, Started},
 };
@@ -42,10 +42,10 @@ pub async fn propose(access: &Access, request: TurnRequest) -> Result<(Scope, St
     if files().any(|file| file.url.as_ref().is_some_and(|url| url.starts_with("https:"))) {
         access.api_key("A part with an https: URL")?;
     }
-    if files().any(|file| file.path.is_some()) {
-        return Err(Code::InvalidChatTurn.because("A part's path must be that of one of your uploads."));
-    }
     access.app.engine().catalog.route(request.model.as_deref())?;
+    if files().any(|file| file.path.is_some()) {
+        Box::pin(super::files::attach(access.app.engine(), &scope, &request)).await?;
+    }
     let proposal =
         Proposal { scope: scope.clone(), request, context, skip_user_message, span: tracing::Span::current() };
     Ok((scope, access.app.cluster.submit(proposal).await?))

@@ -15,7 +15,7 @@ use super::access::app_of;
 use crate::model::{Code, Refusal, ThreadId, TurnId, json};
 
 /// How long a body may take to arrive.
-const BODY_DEADLINE: Duration = Duration::from_mins(2);
+pub const BODY_DEADLINE: Duration = Duration::from_mins(2);
 
 /// A body that is not read until the handler asks, which is after authentication.
 pub struct Body {
@@ -104,6 +104,10 @@ impl Named for TurnId {
 
 impl Named for ThreadId {
     const NOUN: &str = "thread";
+}
+
+impl Named for uuid::Uuid {
+    const NOUN: &str = "file";
 }
 
 impl<T: Named> FromRequest for Id<T> {

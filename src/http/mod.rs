@@ -4,6 +4,7 @@ mod access;
 mod admin;
 mod chat;
 mod extract;
+mod files;
 mod interactions;
 mod internal;
 mod probes;
@@ -55,6 +56,8 @@ pub fn routes(app: Data<App>, config: &mut ServiceConfig) {
         .service(
             at("/api/chat/interactions").route(get().to(interactions::list)).route(post().to(interactions::answer)),
         )
+        .service(at("/api/chat/upload").route(post().to(files::upload)))
+        .service(at("/api/files/{file}").route(get().to(files::download)).route(delete().to(files::remove)))
         .service(at("/api/turns/{turn}").route(get().to(turns::receipt)))
         .service(at("/api/turns/{turn}/cancel").route(post().to(turns::cancel)))
         .service(at("/api/threads").route(get().to(threads::list)).route(post().to(threads::create)))

@@ -1,5 +1,7 @@
 //! Threads and their messages.
 
+use std::collections::HashSet;
+
 use actix_web::HttpResponse;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -11,7 +13,7 @@ use super::{
     extract::{Body, Id, Page, Query},
 };
 use crate::{
-    model::{Code, Message, Object, Refusal, Role, Scope, Thread, ThreadId, json},
+    model::{Code, Message, Object, Part, Refusal, Role, Scope, Thread, ThreadId, json},
     seam::Intent,
     store::threads::Labels,
     turn::Engine,
@@ -76,6 +78,12 @@ pub async fn create(access: Access, body: Body) -> Answer {
             .map_err(|why| Code::InvalidRequest.because(format!("messages[{at}] is not valid: {why}.")))
     };
     let messages = messages.into_iter().flatten().enumerate().map(import).collect::<Result<Vec<_>, _>>()?;
+    let mut ids = HashSet::new();
+    if let Some(at) = messages.iter().position(|message| !ids.insert(&message.id)) {
+        return Err(Code::InvalidRequest.because(format!("messages[{at}] has the id of an earlier message.")));
+    }
+    let uploads = messages.iter().flat_map(|message| &message.parts).filter_map(Part::upload);
+    engine.files.attach(&scope, &id, uploads.collect()).await?;
     let first_question = || messages.iter().find(|message| message.role == Role::User).map(|it| it.content.clone());
     let title = [title, first_message, first_question()].into_iter().flatten().find(|text| !text.trim().is_empty());
 

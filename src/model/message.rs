@@ -209,6 +209,11 @@ impl Part {
     pub fn file_mut(&mut self) -> Option<&mut FilePart> {
         if let Self::Image(file) | Self::File(file) = self { Some(file) } else { None }
     }
+
+    /// The id of the stored upload that it names.
+    pub(crate) fn upload(&self) -> Option<uuid::Uuid> {
+        super::Upload::id_in(self.file()?.path.as_ref()?)
+    }
 }
 
 /// A file in a message. A producer gets a stored upload with its `url` filled in, as a `data:` URL.

@@ -11,6 +11,7 @@ mod receipt;
 mod refusal;
 mod request;
 mod turn;
+mod upload;
 
 pub use ask::{Answer, Ask, AskOutcome, AskStatus, OnTimeout};
 pub use event::{Delta, Event, Notice, RawEvent, Steer, TokenCounts, ToolCall, ToolOutcome, ToolResult};
@@ -22,6 +23,7 @@ pub use receipt::{Attempt, Attribution, Failover, Failure, Receipt, Status, Usag
 pub use refusal::{Code, Refusal, Reply};
 pub use request::{IfBusy, Mention, Params, Prompt, TurnRequest};
 pub use turn::{TurnInfo, TurnInput};
+pub(crate) use upload::Upload;
 
 /// A JSON object that keeps the order of its keys.
 pub type Object = serde_json::Map<String, serde_json::Value>;

@@ -4,7 +4,9 @@
 //! transaction mode works. Calls on tenant data take a [`Scope`](crate::model::Scope). Those that span tenants
 //! are in `nodes`, `outbox` and `retention`.
 
+pub(crate) mod bucket;
 pub mod embedded;
+pub(crate) mod files;
 pub(crate) mod journal;
 pub(crate) mod log;
 pub(crate) mod messages;

@@ -11,6 +11,7 @@ mod recovery;
 mod registry;
 mod steering;
 mod supervisor;
+mod uploads;
 
 use std::{
     sync::{Arc, atomic::AtomicBool},
@@ -31,13 +32,14 @@ use crate::{
     config::Config,
     model::{Scope, ThreadId, TurnId},
     seam::{Redactor, Seams, guarded, observers::Observers},
-    store::{Store, StoreError, queue::Waiting},
+    store::{Store, StoreError, files::Files, queue::Waiting},
 };
 
 /// What all turns of a node share.
 pub struct Engine {
     pub config: Config,
     pub store: Store,
+    pub files: Files,
     pub catalog: Catalog,
     pub seams: Seams,
     pub redactor: Redactor,

@@ -1,6 +1,6 @@
 //! What a producer is given: the thread's history, as the gate and the before-turn seam leave it.
 
-use super::{Engine, catalog::Route, machine::History, patiently};
+use super::{Engine, catalog::Route, machine::History, patiently, uploads};
 use crate::{
     model::{Failure, TurnInfo, TurnInput},
     seam::Gate,
@@ -48,6 +48,7 @@ impl Preparation {
             let changed = engine.seam("before_turn", seam.before_turn(turn, &mut self.input)).await;
             changed.map_err(|_| hook_failed("before_turn"))?;
         }
+        uploads::fill_in(engine, turn, &mut self.input).await?;
         let history = History::of(&self.input, self.unread);
         Ok((self.input, history))
     }

@@ -3,6 +3,7 @@
 mod cases;
 mod chat;
 mod embedded;
+mod files;
 mod producers;
 mod queue;
 mod support;

@@ -1,10 +1,16 @@
 //! Tests through the real binary and a real PostgreSQL.
 
+mod asks;
 mod cases;
 mod chat;
 mod embedded;
+mod failover;
 mod files;
+mod hooks;
 mod producers;
 mod queue;
+mod redaction;
+mod seams;
 mod support;
+mod threads;
 mod tls;

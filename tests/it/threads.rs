@@ -1,0 +1,89 @@
+//! Importing, listing, renaming and deleting threads, and whose they are.
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::support::{World, assert_has};
+
+#[actix_web::test]
+async fn an_import_is_safe_to_repeat_and_its_thread_goes_on() {
+    let World { api, product, database, .. } = &World::start().await;
+    product.echo();
+    let past = json!([
+        { "id": "q", "role": "user", "content": "Old question", "createdAt": "2020-01-02T03:04:05Z" },
+        { "role": "assistant", "content": "Old answer", "parts": null, "model": null, "inputTokens": 7 },
+    ]);
+    let import = async |messages: &Value| api.post("/api/threads", json!({ "id": "t", "messages": messages })).await;
+    assert_has(&import(&past).await.expect(200)["thread"], json!({ "id": "t", "title": "Old question" }));
+    api.say("t", "New").await.finish().await;
+    import(&past).await.expect(200);
+    import(&json!([{ "role": "user", "content": "Other" }])).await.refused(409, "ALREADY_EXISTS");
+
+    let history = json!([past[0], { "content": "Old answer", "parentId": "q", "inputTokens": 7 }]);
+    assert_has(&product.calls("/turn")[0], json!({ "executionId": "acme:t:1", "priorMessages": history }));
+    assert_has(&api.messages("t").await, json!([history[0], history[1], { "content": "New" }, {}]));
+
+    for bad in [json!({ "content": "No role" }), json!({ "role": "robot" }), past[0].clone()] {
+        let refusal = api.post("/api/threads", json!({ "messages": [past[0], bad] })).await;
+        assert!(refusal.refused(400, "INVALID_REQUEST").starts_with("messages[1]"));
+    }
+    api.token_for("ann").await.post("/api/threads", json!({ "messages": past })).await.refused(403, "FORBIDDEN");
+    assert_eq!(database.count("threads").await, 1);
+}
+
+#[actix_web::test]
+async fn threads_are_paged_by_their_last_change_and_can_be_renamed() {
+    let World { api, .. } = &World::start().await;
+    for id in ["a", "b", "c"] {
+        api.post("/api/threads", json!({ "id": id, "metadata": { "pinned": true } })).await.expect(200);
+    }
+    let renamed = api.call(Method::PATCH, "/api/threads/a", Some(json!({ "title": "\nPlans\nmore" }))).await;
+    assert_has(&renamed.expect(200)["thread"], json!({ "title": "Plans", "metadata": { "pinned": true } }));
+    let page = async |query: &str| api.get(&format!("/api/threads?{query}")).await.expect(200);
+    assert_has(&page("limit=2").await, json!({ "threads": [{ "id": "a" }, { "id": "c" }], "total": 3, "limit": 2 }));
+    assert_has(
+        &page("limit=2&offset=2").await,
+        json!({ "threads": [{ "id": "b", "title": "New Thread" }], "total": 3 }),
+    );
+    assert_has(&page("limit=999&offset=9").await, json!({ "threads": [], "total": 3, "limit": 200 }));
+    api.call(Method::PATCH, "/api/threads/a", Some(json!({ "titel": "x" }))).await.refused(400, "INVALID_REQUEST");
+}
+
+#[actix_web::test]
+async fn deleting_a_thread_stops_and_bills_its_turn_and_leaves_none_of_its_text() {
+    let World { api, product, database, .. } = &World::start().await;
+    let (mut stream, call) = (api.say("t", "A private question").await, product.turn().await);
+    call.text("A private answer");
+    stream.until("text").await;
+    api.call(Method::DELETE, "/api/threads/t", None).await.expect(200);
+    assert_eq!(stream.finish().await, "cancelled");
+    for path in ["/api/threads/t/messages", &format!("/api/turns/{}", stream.turn)] {
+        api.get(path).await.refused(404, "NOT_FOUND");
+    }
+    assert_eq!(database.count("ledger").await, 1);
+    let is_gone = async || database.tables_holding("A private").await.is_empty().then_some(());
+    crate::support::eventually("the journal to be trimmed", is_gone).await;
+
+    api.say("t", "Again").await;
+    assert_has(&product.turn().await.body, json!({ "executionId": "acme:t:1", "priorMessages": [] }));
+}
+
+#[actix_web::test]
+async fn only_its_owner_replays_a_turn_or_changes_its_thread() {
+    let World { api, product, node, .. } = &World::start().await;
+    let ann = api.token_for("ann").await;
+    let (mut stream, call) = (ann.say("t", "Hi").await, product.turn().await);
+    let replay = format!("/api/chat/replay/{}", stream.turn);
+    let strangers = [api.token_for("bob").await, node.tenant("other").await];
+    for stranger in &strangers {
+        stranger.get(&replay).await.refused(404, "NOT_FOUND");
+        stranger.call(Method::PATCH, "/api/threads/t", Some(json!({ "title": "x" }))).await.refused(404, "NOT_FOUND");
+        stranger.call(Method::DELETE, "/api/threads/t", None).await.refused(404, "NOT_FOUND");
+        assert_eq!(stranger.get("/api/threads").await.expect(200)["total"], 0);
+    }
+    call.text("Hello").done();
+    assert_eq!(stream.finish().await, "complete");
+    for stranger in &strangers {
+        stranger.get(&replay).await.refused(404, "NOT_FOUND");
+    }
+}

@@ -24,7 +24,7 @@ pub mod producer;
 pub mod seam;
 mod service;
 pub mod store;
-mod telemetry;
+pub mod telemetry;
 mod tenant;
 mod turn;
 

@@ -25,6 +25,7 @@ use crate::{
         embedded::{self, Embedded},
         files::Files,
     },
+    telemetry::metrics::METRICS,
     tenant::{Keys, Tokens},
     turn::{Engine, Turns},
 };
@@ -182,10 +183,13 @@ impl Turnd {
 }
 
 fn start_chores(engine: &Engine, stop: CancellationToken) {
+    METRICS.capacity.record(engine.config.node.max_turns as u64, &[]);
+    METRICS.running.add(0, &[]);
     let store = engine.store.clone();
     actix::spawn(expire_logs(store.clone(), engine.config.replay_window()));
     actix::spawn(engine.files.clone().sweep());
     if let Some(seam) = engine.seams.turn_complete.clone() {
+        actix::spawn(outbox::measure(store.clone()));
         let sender =
             outbox::Sender { store, seam, deadline: engine.config.hooks.timeout, settled: engine.settled.clone() };
         engine.errands.spawn_local(sender.run(stop));

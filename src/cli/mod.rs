@@ -12,7 +12,10 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 
-use crate::config::Config;
+use crate::{
+    config::Config,
+    telemetry::{Telemetry, start_logging},
+};
 
 /// Runs the turns of chat and agent products, durably and for many tenants.
 #[derive(Parser)]
@@ -71,7 +74,13 @@ impl Settings {
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let Cli { command, serve } = Cli::parse();
-    match actix::System::new().block_on(run(command.unwrap_or(Command::Serve(serve)))) {
+    let command = command.unwrap_or(Command::Serve(serve));
+    let telemetry = match command {
+        Command::Serve(_) => Telemetry::start().map(Some),
+        _ => start_logging().map(|()| None),
+    };
+    // The exporters outlive the runtime, so that they get the spans of all that it still held.
+    match telemetry.and_then(|_exporters| actix::System::new().block_on(run(command))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("turnd: {error:#}");
@@ -81,7 +90,6 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(command: Command) -> Result<()> {
-    crate::telemetry::start_logging();
     match command {
         Command::Serve(args) => serve::run(args).await,
         Command::Chat { args, server, key } => chat::run(server.client(key)?, args).await,

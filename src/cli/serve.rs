@@ -71,7 +71,11 @@ pub async fn run(Args { settings, listen }: Args) -> Result<()> {
     };
     // Only now, so that a load balancer's connections are refused rather than left waiting during the start.
     socket.listen(8192)?;
-    eprint!("turnd is listening on http://{address}\n{welcome}");
+    if crate::telemetry::logs_json() {
+        tracing::info!("turnd is listening on http://{address}");
+    } else {
+        eprint!("turnd is listening on http://{address}\n{welcome}");
+    }
     turnd.serve(TcpListener::from(socket), stop).await
 }
 

@@ -14,6 +14,7 @@ use crate::{
     cluster::Subscription,
     model::{Refusal, Scope, Seq, ThreadId, TurnId, TurnRequest},
     seam::Intent,
+    telemetry::trace::Carrier,
     turn::{Proposal, Started},
 };
 
@@ -46,8 +47,7 @@ pub async fn propose(access: &Access, request: TurnRequest) -> Result<(Scope, St
     if files().any(|file| file.path.is_some()) {
         Box::pin(super::files::attach(access.app.engine(), &scope, &request)).await?;
     }
-    let proposal =
-        Proposal { scope: scope.clone(), request, context, skip_user_message, span: tracing::Span::current() };
+    let proposal = Proposal { scope: scope.clone(), request, context, skip_user_message, trace: Carrier::current() };
     Ok((scope, access.app.cluster.submit(proposal).await?))
 }
 

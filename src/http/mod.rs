@@ -7,6 +7,7 @@ mod extract;
 mod files;
 mod interactions;
 mod internal;
+mod observe;
 mod probes;
 mod queue;
 mod threads;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use actix_web::{
     HttpResponse, Resource, ResponseError,
+    dev::{ServiceFactory, ServiceRequest, ServiceResponse},
     http::{StatusCode, header},
     web::{self, Data, ServiceConfig, delete, get, patch, post},
 };
@@ -79,11 +81,21 @@ pub fn routes(app: Data<App>, config: &mut ServiceConfig) {
         .service(at("/internal/turn/answer").route(post().to(internal::answer)))
         .service(at("/internal/turn/steer").route(post().to(internal::steer)))
         .service(at("/internal/turn/queue").route(post().to(internal::queue)))
-        .service(at("/healthz").route(get().to(probes::live)))
-        .service(at("/readyz").route(get().to(probes::ready)));
+        .service(quietly_at("/metrics").route(get().to(probes::metrics)))
+        .service(quietly_at("/healthz").route(get().to(probes::live)))
+        .service(quietly_at("/readyz").route(get().to(probes::ready)));
 }
 
-fn at(path: &str) -> Resource {
+fn at(
+    path: &'static str,
+) -> Resource<
+    impl ServiceFactory<ServiceRequest, Config = (), Response = ServiceResponse, Error = actix_web::Error, InitError = ()>,
+> {
+    quietly_at(path).wrap_fn(move |request, service| observe::observed(path, request, service))
+}
+
+/// For what is polled all day, and would only bury the real requests in traces and metrics.
+fn quietly_at(path: &str) -> Resource {
     let wrong_method = async || Answer::Err(Code::MethodNotAllowed.because("This route does not take that method."));
     web::resource(path).default_service(web::to(wrong_method))
 }

@@ -1,10 +1,13 @@
-//! Kubernetes's probes. Neither waits for the database.
+//! Kubernetes's probes and Prometheus's metrics. None waits for the database.
 
 use actix_web::{HttpResponse, web::Data};
 use serde_json::json;
 
 use super::{Answer, App};
-use crate::model::Refusal;
+use crate::{
+    model::{Code, Refusal},
+    telemetry,
+};
 
 /// The process answers. A restart would not bring a database back, so that is not asked.
 pub async fn live() -> HttpResponse {
@@ -15,4 +18,10 @@ pub async fn live() -> HttpResponse {
 pub async fn ready(app: Data<App>) -> Answer {
     app.cluster.turns.readiness()?;
     if *app.renewed.borrow() { Ok(live().await) } else { Err(Refusal::database_unavailable()) }
+}
+
+/// The node's metrics, which hold nothing of any tenant.
+pub async fn metrics() -> Answer {
+    let text = telemetry::scrape().map_err(|why| Code::Internal.because(format!("The metrics are broken: {why}.")))?;
+    Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
 }

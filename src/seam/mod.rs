@@ -18,7 +18,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub(crate) use self::guard::guarded;
+pub(crate) use self::guard::{guarded, traced};
 pub use self::{redact::Redactor, signer::Signer};
 use crate::model::{
     Delta, Event, Receipt, Reply, Scope, TenantId, ThreadId, TurnId, TurnInfo, TurnInput, TurnRequest, UserId,

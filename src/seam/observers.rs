@@ -11,10 +11,12 @@ use std::{
 use actix::{Arbiter, ArbiterHandle};
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
-use tracing::Instrument;
 
 use super::{Observer, guarded};
-use crate::model::{Chunk, Event, Receipt, Status, TurnInfo};
+use crate::{
+    model::{Chunk, Event, Receipt, Status, TurnInfo},
+    telemetry::trace::{Context, InContext},
+};
 
 /// How much of one turn's events may wait for one observer, counting each as at least `SMALLEST`.
 const BACKLOG_BYTES: usize = 8 << 20;
@@ -64,9 +66,9 @@ impl Observers {
             let (reports, inbox) = mpsc::unbounded_channel();
             let backlog = Arc::new(AtomicUsize::new(0));
             let (observer, turn, waiting, deadline) = (observer.clone(), turn.clone(), backlog.clone(), self.deadline);
-            let (tasks, token, span) = (self.tasks.clone(), self.tasks.token(), tracing::Span::current());
+            let (tasks, token, trace) = (self.tasks.clone(), self.tasks.token(), Context::current());
             thread.spawn_fn(move || {
-                tasks.spawn_local(watch(observer, turn, inbox, waiting, deadline).instrument(span));
+                tasks.spawn_local(watch(observer, turn, inbox, waiting, deadline).with_context(trace));
                 drop(token);
             });
             (reports, backlog)

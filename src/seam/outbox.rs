@@ -6,10 +6,11 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use tokio::{sync::Notify, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{TurnComplete, guarded};
+use super::{TurnComplete, traced};
 use crate::{
     model::Receipt,
     store::{Store, outbox::Delivery},
+    telemetry::{metrics::METRICS, trace::InContext},
 };
 
 const IN_FLIGHT: usize = 128;
@@ -20,6 +21,8 @@ const GATHER: Duration = Duration::from_millis(10);
 /// The pause after a failure doubles from a second up to this. With this many attempts, that spans three days.
 const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 const ATTEMPTS: u32 = 440;
+/// How often the backlog is counted for the metrics.
+const MEASURE_EVERY: Duration = Duration::from_secs(15);
 
 pub struct Sender {
     pub store: Store,
@@ -58,8 +61,9 @@ impl Sender {
     }
 
     /// Returns the receipt if it arrived.
-    async fn deliver(self: Rc<Self>, Delivery { receipt, attempt }: Delivery) -> Option<Receipt> {
-        let Err(error) = guarded("turn_complete", self.deadline, self.seam.turn_complete(&receipt)).await else {
+    async fn deliver(self: Rc<Self>, Delivery { receipt, attempt, trace }: Delivery) -> Option<Receipt> {
+        let call = traced("turn_complete", self.deadline, self.seam.turn_complete(&receipt));
+        let Err(error) = call.with_context(trace.context()).await else {
             return Some(receipt);
         };
         let pause = Duration::from_secs(1 << (attempt.clamp(1, 11) - 1)).min(LONGEST_PAUSE);
@@ -73,5 +77,17 @@ impl Sender {
         if !sent.is_empty() && self.store.delivered(sent).await.is_ok() {
             sent.clear();
         }
+    }
+}
+
+/// Keeps the outbox's metrics up to date.
+pub async fn measure(store: Store) {
+    loop {
+        if let Ok(backlog) = store.backlog().await {
+            METRICS.outbox_pending.record(backlog.pending, &[]);
+            METRICS.outbox_abandoned.record(backlog.abandoned, &[]);
+            METRICS.outbox_age.record(backlog.oldest_seconds, &[]);
+        }
+        sleep(MEASURE_EVERY).await;
     }
 }

@@ -8,7 +8,7 @@ use reqwest::{RequestBuilder, header::CONTENT_TYPE};
 use standardwebhooks::Webhook;
 use url::Url;
 
-use crate::{config, outbound};
+use crate::{config, outbound, telemetry::propagate};
 
 /// Signs with every configured secret, so that a receiver may hold either one during a rotation.
 #[derive(Clone, Default)]
@@ -32,7 +32,7 @@ impl Signer {
     /// A POST of this JSON, signed if there is a secret. A repeat of one message must have the same `id`.
     pub fn post(&self, url: &Url, id: &str, json: Vec<u8>) -> RequestBuilder {
         let mut request = outbound::client().post(url.clone()).header(CONTENT_TYPE, "application/json");
-        request = request.header("webhook-id", id);
+        request = propagate(request).header("webhook-id", id);
         if !self.0.is_empty() {
             let now = Timestamp::now().as_second();
             let signatures: Vec<_> =

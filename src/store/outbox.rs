@@ -3,16 +3,37 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Store, StoreError, params::Document};
-use crate::model::{Receipt, TenantId, TurnId};
+use crate::{
+    model::{Receipt, TenantId, TurnId},
+    telemetry::trace::Carrier,
+};
 
 /// A receipt that this node is to deliver.
 pub struct Delivery {
     pub receipt: Receipt,
     /// Counts from 1.
     pub attempt: u32,
+    /// The turn's span.
+    pub trace: Carrier,
+}
+
+/// What an outbox row holds: a receipt without its content, for the case that the turn is gone by then.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Announcement {
+    #[serde(flatten)]
+    pub receipt: Receipt,
+    #[serde(default)]
+    pub trace: Carrier,
+}
+
+/// How far behind the deliveries of all nodes are.
+pub(crate) struct Backlog {
+    pub pending: u64,
+    pub abandoned: u64,
+    pub oldest_seconds: f64,
 }
 
 /// An undelivered receipt, as an operator sees it.
@@ -48,10 +69,12 @@ impl Store {
                    )
                    UPDATE outbox o SET due_at = now() + $2 * interval '1s', attempts = attempts + 1
                    FROM taken WHERE o.tenant = taken.tenant AND o.turn_id = taken.turn_id
-                   RETURNING coalesce((SELECT receipt FROM turns WHERE tenant = o.tenant AND id = o.turn_id), o.receipt), attempts";
+                   RETURNING (SELECT receipt FROM turns WHERE tenant = o.tenant AND id = o.turn_id), attempts, o.receipt";
         let rows = self.query(sql, &[&(limit as i64), &lease.as_secs_f64()]).await?;
         let delivery = |row: &tokio_postgres::Row| {
-            Ok(Delivery { receipt: row.try_get::<_, Document<_>>(0)?.0, attempt: row.get::<_, i32>(1) as u32 })
+            let Document(Announcement { receipt, trace }) = row.try_get(2)?;
+            let receipt = row.try_get::<_, Option<Document<_>>>(0)?.map_or(receipt, |whole| whole.0);
+            Ok(Delivery { receipt, attempt: row.get::<_, i32>(1) as u32, trace })
         };
         rows.iter().map(delivery).collect()
     }
@@ -73,6 +96,15 @@ impl Store {
             "UPDATE outbox SET last_error = $3, due_at = now() + $4 * interval '1s' WHERE tenant = $1 AND turn_id = $2";
         let (error, pause) = (error.replace('\0', ""), pause.map(|pause| pause.as_secs_f64()));
         self.execute(sql, &[&receipt.tenant_id, &receipt.turn_id, &error, &pause]).await
+    }
+
+    pub(crate) async fn backlog(&self) -> Result<Backlog, StoreError> {
+        let sql = "SELECT count(due_at), count(*) - count(due_at),
+                       coalesce(date_part('epoch', now() - min(created_at) FILTER (WHERE due_at IS NOT NULL)), 0)
+                   FROM outbox";
+        let row = self.query_one(sql, &[]).await?;
+        let count = |column: usize| row.get::<_, i64>(column) as u64;
+        Ok(Backlog { pending: count(0), abandoned: count(1), oldest_seconds: row.get(2) })
     }
 
     /// The oldest undelivered receipts, and how many there are.

@@ -14,6 +14,7 @@ use super::{
     params::Document,
 };
 use crate::model::{ClientKey, Receipt, Scope, Seq, ThreadId, TurnId, TurnRequest};
+use crate::telemetry::trace::Carrier;
 
 /// Where a turn is.
 #[derive(Clone, Debug)]
@@ -44,6 +45,9 @@ pub struct Ticket {
     pub context: Value,
     pub user_message_id: Option<String>,
     pub started_at: Timestamp,
+    /// The request's span and, from the admission on, the turn's first.
+    #[serde(default)]
+    pub trace: Carrier,
 }
 
 /// A running turn's row.

@@ -14,7 +14,6 @@ use std::{
 use actix::prelude::*;
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture};
 use tokio::time::Sleep;
-use tracing::{Instrument, Span};
 
 use super::{
     Engine, Publisher,
@@ -25,6 +24,7 @@ use super::{
     prepare::Preparation,
     recovery::Rebuilt,
     registry::{Running, Seat},
+    trace::TurnTrace,
 };
 use crate::{
     model::{Chunk, Failure, Receipt, Seq, TurnInfo, TurnInput},
@@ -37,12 +37,15 @@ use crate::{
         journal::{self, Change, Commit, Rejected, Settlement},
         messages::Position,
     },
+    telemetry::trace::InContext,
 };
 
 /// How many items are taken from a producer before the thread's other turns get theirs.
 const BURST: usize = 1024;
 
 pub struct TurnActor {
+    // Dropped before the seat, so that a drain does not end before the spans have.
+    trace: TurnTrace,
     // Dropped before the publisher, so that a reader who sees the feed close finds the registry up to date.
     seat: Seat,
     publisher: Publisher,
@@ -52,7 +55,6 @@ pub struct TurnActor {
     route: Option<Arc<Route>>,
     input: Option<Arc<TurnInput>>,
     audience: Audience,
-    span: Span,
 
     /// What the turn waits for besides its producer, its commit and its timer.
     step: Option<LocalBoxFuture<'static, Step>>,
@@ -102,19 +104,20 @@ impl TurnActor {
 
     fn spawn(
         engine: Arc<Engine>,
-        seat: Seat,
+        mut seat: Seat,
         info: Arc<TurnInfo>,
         mut machine: Turn,
         history: Option<Position>,
         begin: Begin,
     ) {
-        let span = tracing::info_span!("turn", tenant = %info.tenant_id, turn = %info.turn_id);
-        let _entered = span.clone().entered();
+        let route = engine.catalog.route(info.request.model.as_deref()).ok().cloned();
+        let trace =
+            TurnTrace::new(std::mem::take(&mut seat.span), &info, route.as_deref(), matches!(begin, Begin::New(_)));
+        let _entered = trace.enter();
         let publisher = Publisher::new(machine.seal(), engine.config.turns.heartbeat);
         Self::create(|ctx| {
             let mut this = Self {
                 timer: Box::pin(tokio::time::sleep_until(publisher.next_heartbeat().into())),
-                route: engine.catalog.route(info.request.model.as_deref()).ok().cloned(),
                 audience: engine.observers.audience(&info),
                 segmented: machine.segmented(),
                 input: None,
@@ -132,7 +135,8 @@ impl TurnActor {
                 engine,
                 info,
                 machine,
-                span,
+                route,
+                trace,
             };
             this.seat.register(Running { info: this.info.clone(), actor: ctx.address(), feed: this.publisher.feed() });
             this.begin(begin, history);
@@ -188,7 +192,7 @@ impl TurnActor {
     }
 
     fn wait_for(&mut self, step: impl Future<Output = Step> + 'static) {
-        self.step = Some(step.boxed_local());
+        self.step = Some(step.with_context(self.trace.context()).boxed_local());
     }
 
     fn target(&self, link: usize) -> &Target {
@@ -211,6 +215,7 @@ impl TurnActor {
                 if let Ok(Output::Event(event) | Output::Resumable(event, _)) = &output {
                     self.audience.tell(|| Report::Raw(event.clone()));
                 }
+                output.iter().for_each(|output| self.trace.output(output));
                 self.machine.apply(Input::Output(output), now);
             } else if let Some(write) = self.machine.next_write(now) {
                 self.write(write);
@@ -233,6 +238,7 @@ impl TurnActor {
 
     fn next_output(&mut self, cx: &mut task::Context<'_>) -> Option<Result<Output, ProducerError>> {
         let stream = self.stream.as_mut().filter(|_| self.machine.wants_output())?;
+        let _entered = self.trace.enter_attempt();
         let Poll::Ready(item) = stream.poll_next_unpin(cx) else { return None };
         Some(item.unwrap_or_else(|| Err(ProducerError::truncated())))
     }
@@ -248,6 +254,7 @@ impl TurnActor {
     }
 
     fn stepped(&mut self, step: Step, now: Instant) {
+        let _entered = self.trace.enter();
         let input = match step {
             Step::Gated(Ok((Gate::Proceed, preparation))) => {
                 self.open();
@@ -288,6 +295,8 @@ impl TurnActor {
                 let input = self.input.clone().expect("a call follows the preparation");
                 let model = self.route.as_ref().and_then(|route| route.plan.links[link].model.clone());
                 let call = Call { attempt, resume, omitted, ..Call::new(self.info.clone(), input, model) };
+                let callee = self.target(link).callee.clone();
+                let _entered = self.trace.call(&callee, &call);
                 self.stream = Some(self.target(link).producer.produce(call));
             }
             Effect::HangUp { link, error, cancel } => self.hang_up(link, error, cancel, now),
@@ -305,7 +314,9 @@ impl TurnActor {
     }
 
     fn hang_up(&mut self, link: usize, error: Option<ProducerError>, cancel: bool, now: Instant) {
+        let _entered = self.trace.enter();
         self.stream = None;
+        self.trace.hang_up(error.as_ref());
         match error {
             Some(error) => {
                 let model = self.route.as_ref().map(|route| &route.plan.links[link].entry);
@@ -334,7 +345,7 @@ impl TurnActor {
             };
             engine.seam("control", call).await?
         };
-        tell.instrument(self.span.clone())
+        tell.with_context(self.trace.context())
     }
 
     /// The message is sent even if the turn ends first.
@@ -406,6 +417,8 @@ impl TurnActor {
             drop(reply.send(Err(response.clone().into())));
         }
         let receipt = self.receipt.take().expect("settling follows the conclusion");
+        let _entered = self.trace.enter();
+        self.trace.settled(&self.engine, &self.info, self.route.as_deref(), &receipt);
         let code = receipt.error.as_ref().map(|error| &error.code);
         tracing::debug!(
             status = receipt.status.as_str(),
@@ -439,7 +452,6 @@ impl ActorFuture<TurnActor> for Drive {
         ctx: &mut Context<TurnActor>,
         cx: &mut task::Context<'_>,
     ) -> Poll<()> {
-        let _entered = actor.span.clone().entered();
         actor.drive(ctx, cx);
         Poll::Pending
     }

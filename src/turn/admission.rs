@@ -7,12 +7,12 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::{sync::oneshot, time::timeout};
-use tracing::Instrument;
 
 use super::{
     Engine, Feed,
     actor::{Begin, TurnActor},
     registry::Seat,
+    trace,
 };
 use crate::{
     model::{Code, Failure, Message, Refusal, Role, Scope, Thread, TurnId, TurnInfo, TurnRequest},
@@ -20,6 +20,7 @@ use crate::{
         journal::{Admission, Change, Placement, Rejected, Slot},
         turns::{KeyedRun, ThreadState, Ticket},
     },
+    telemetry::trace::{Carrier, InContext},
 };
 
 /// How long a client waits for an admission whose commit is in doubt.
@@ -35,13 +36,14 @@ pub struct Proposal {
     pub context: Value,
     pub skip_user_message: bool,
     /// The request's span.
-    pub span: tracing::Span,
+    pub trace: Carrier,
 }
 
 impl Proposal {
     pub fn into_ticket(self) -> Ticket {
         let user_message_id = (!self.skip_user_message).then(|| uuid::Uuid::now_v7().simple().to_string());
-        Ticket { request: self.request, context: self.context, user_message_id, started_at: Timestamp::now() }
+        let Self { request, context, trace, .. } = self;
+        Ticket { request, context, user_message_id, started_at: Timestamp::now(), trace }
     }
 }
 
@@ -49,19 +51,13 @@ impl Proposal {
 pub struct Application {
     pub scope: Scope,
     pub ticket: Ticket,
-    pub span: tracing::Span,
     /// It comes from its thread's queue, so no client waits for it.
     pub queued: bool,
 }
 
 impl From<Proposal> for Application {
     fn from(proposal: Proposal) -> Self {
-        Self {
-            scope: proposal.scope.clone(),
-            span: proposal.span.clone(),
-            ticket: proposal.into_ticket(),
-            queued: false,
-        }
+        Self { scope: proposal.scope.clone(), ticket: proposal.into_ticket(), queued: false }
     }
 }
 
@@ -97,10 +93,12 @@ struct Applicant<'a> {
 }
 
 pub async fn admit(engine: Arc<Engine>, mut seat: Seat, application: Application, reply: Reply) {
-    let Application { scope, ticket, span, queued } = application;
+    let Application { scope, mut ticket, queued } = application;
+    seat.span = trace::begin(&seat.slot, &ticket.trace.context());
+    ticket.trace = Carrier::of(seat.span.context());
     let mut applicant =
         Applicant { engine: &engine, seat: &seat, scope, ticket, reply: Some(reply), holds_extra_lock: false, queued };
-    let decision = applicant.apply().instrument(span.clone()).await;
+    let decision = applicant.apply().with_context(seat.span.context().clone()).await;
     let Applicant { scope, ticket, reply, holds_extra_lock, .. } = applicant;
 
     let answer = match decision {
@@ -113,13 +111,13 @@ pub async fn admit(engine: Arc<Engine>, mut seat: Seat, application: Application
                     "The database was away when the turn was to start.",
                 )),
             };
-            return span.in_scope(|| TurnActor::admitted(engine.clone(), seat, info, placement.history, begin));
+            return TurnActor::admitted(engine.clone(), seat, info, placement.history, begin);
         }
         Ok(Decision::Existing(turn)) => Ok(Started::Existing(turn)),
         Err(refusal) => Err(refusal),
     };
     if holds_extra_lock {
-        engine.release_extra_lock(seat.slot.turn, &scope).await;
+        engine.release_extra_lock(seat.slot.turn, &scope).with_context(seat.span.context().clone()).await;
     }
     seat.vacate();
     drop(reply.map(|reply| reply.send(answer)));

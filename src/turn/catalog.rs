@@ -10,7 +10,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 
-use super::machine::{Link, Plan};
+use super::{
+    machine::{Link, Plan},
+    trace::Callee,
+};
 use crate::{
     config::{Config, DEFAULT_MODEL},
     model::{Code, Params, Refusal},
@@ -33,6 +36,10 @@ pub struct Route {
 }
 
 impl Route {
+    pub fn callee(&self, entry: &str) -> Option<&Callee> {
+        Some(&self.targets[self.plan.links.iter().position(|link| link.entry == entry)?].callee)
+    }
+
     /// The entries that are cooling down.
     pub fn cooling(&self, now: Instant, cool_down: Duration) -> impl Iterator<Item = String> {
         let links = self.plan.links.iter().zip(&self.targets);
@@ -43,6 +50,7 @@ impl Route {
 pub struct Target {
     pub producer: Arc<dyn Producer>,
     pub health: Arc<Health>,
+    pub callee: Arc<Callee>,
 }
 
 impl Catalog {
@@ -89,6 +97,7 @@ impl Catalog {
                 targets.push(Target {
                     producer: producer.clone(),
                     health: health.entry(entry.into()).or_default().clone(),
+                    callee: Callee::new(config, provider, model).into(),
                 });
             }
             let plan = Plan {

@@ -11,6 +11,7 @@ mod recovery;
 mod registry;
 mod steering;
 mod supervisor;
+mod trace;
 mod uploads;
 
 use std::{
@@ -31,7 +32,7 @@ pub use self::{
 use crate::{
     config::Config,
     model::{Scope, ThreadId, TurnId},
-    seam::{Redactor, Seams, guarded, observers::Observers},
+    seam::{Redactor, Seams, observers::Observers, traced},
     store::{Store, StoreError, files::Files, queue::Waiting},
 };
 
@@ -77,7 +78,7 @@ impl Engine {
 
     /// Runs one call of a seam, within its deadline.
     pub async fn seam<T>(&self, name: &str, call: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-        guarded(name, self.config.hooks.timeout, call).await
+        traced(name, self.config.hooks.timeout, call).await
     }
 }
 

@@ -18,10 +18,12 @@ use super::{
     machine::{Plan, Turn},
     patiently,
     registry::Seat,
+    trace,
 };
 use crate::{
     model::{Failure, Object, Refusal, Scope, TurnId, TurnInfo},
     store::{StoreError, journal::Change, log::LogCursor, messages::Position, turns::Lock},
+    telemetry::trace::Carrier,
 };
 
 pub struct Rebuilt {
@@ -30,6 +32,7 @@ pub struct Rebuilt {
     pub history: Option<Position>,
     adoptions: usize,
     cancel: bool,
+    trace: Carrier,
 }
 
 /// `None` if the turn is not running. A `feed` of it spares the search of the journal, at the price of progress that
@@ -58,6 +61,7 @@ async fn rebuild(
         }
     }
 
+    let trace = ticket.trace.clone();
     let info = turn_info(&slot, &placement, ticket);
     let route = engine.catalog.route(info.request.model.as_deref());
     let plan = route.map_or_else(|_| Plan::without_models(&engine.config).into(), |route| route.plan.clone());
@@ -65,7 +69,7 @@ async fn rebuild(
     let now = Instant::now();
     let mut machine = Turn::new(info.clone(), plan, engine.seams.rules.clone(), now.checked_sub(age).unwrap_or(now));
     machine.restore(cursor.progress.or(progress).as_deref(), log, cursor.segmented, now);
-    Ok(Some(Rebuilt { info, machine, history: placement.history, adoptions, cancel }))
+    Ok(Some(Rebuilt { info, machine, history: placement.history, adoptions, cancel, trace }))
 }
 
 /// Adopts an orphan or, with a `crash`, settles one of this node's own turns. `claimed` is dropped once it is known
@@ -82,6 +86,7 @@ pub async fn take_over(engine: Arc<Engine>, mut seat: Seat, crash: Option<Failur
         Ok(None) => return seat.vacate(),
         Err(error) => return tracing::error!(%turn, %error, "a turn cannot be rebuilt"),
     };
+    seat.span = trace::take_over(&seat.slot, &rebuilt.trace, crash.is_some());
     let most = engine.config.node.max_adoptions;
     let begin = match crash {
         Some(cause) => Begin::Fail(cause),

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     model::{Failure, Scope, TurnId, TurnInfo},
     store::journal::{Journal, Slot},
+    telemetry::trace::Span,
 };
 
 /// What handlers read to find a turn without asking anyone.
@@ -49,6 +50,8 @@ pub struct Seat {
     pub journal: Journal,
     /// How often the turn has crashed here.
     pub crashes: u32,
+    /// The turn's span, until its actor takes it.
+    pub span: Span,
     cause: Option<Failure>,
     token: Option<TaskTrackerToken>,
     registered: Option<Addr<TurnActor>>,
@@ -64,7 +67,17 @@ impl Seat {
         registry: Arc<Registry>,
         supervisor: Addr<Supervisor>,
     ) -> Self {
-        Self { slot, journal, crashes: 0, cause: None, token: Some(token), registered: None, registry, supervisor }
+        Self {
+            slot,
+            journal,
+            crashes: 0,
+            span: Span::default(),
+            cause: None,
+            token: Some(token),
+            registered: None,
+            registry,
+            supervisor,
+        }
     }
 
     pub fn register(&mut self, running: Running) {

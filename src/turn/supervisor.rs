@@ -200,7 +200,7 @@ impl Turns {
     pub async fn start_queued(&self, Waiting { slot, user, ticket }: Waiting) {
         let (scope, ticket) =
             (Scope::authenticated(slot.tenant, user), Ticket { started_at: jiff::Timestamp::now(), ..ticket });
-        let application = Application { scope, ticket, span: tracing::Span::none(), queued: true };
+        let application = Application { scope, ticket, queued: true };
         let (reply, answer) = oneshot::channel();
         self.supervisor.do_send(Start { application, turn: slot.turn, arbiter: None, reply });
         // A gate may take long, and the other queues must not wait for it.

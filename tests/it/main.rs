@@ -12,5 +12,6 @@ mod queue;
 mod redaction;
 mod seams;
 mod support;
+mod telemetry;
 mod threads;
 mod tls;

@@ -20,6 +20,7 @@ use crate::{
         Call, ErrorKind, OutputStream, ProducerError,
         upstream::{self, Decoder, Upstream},
     },
+    telemetry::propagate,
 };
 
 /// A header's or a query's value of this length may be a key. A shorter one would match ordinary words.
@@ -104,7 +105,7 @@ impl Endpoint {
         };
         let this = self.clone();
         let send = move |body: Vec<u8>| {
-            let request = outbound::client().post(this.url.clone()).headers(this.headers.clone());
+            let request = propagate(outbound::client().post(this.url.clone())).headers(this.headers.clone());
             this.upstream.stream(request.header(ACCEPT, "text/event-stream").body(body), decoder)
         };
         if !has_files {

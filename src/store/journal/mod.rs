@@ -19,10 +19,12 @@ use super::{
     Store,
     messages::{Position, stored_form},
     nodes::NodeId,
+    outbox::Announcement,
     params::document,
     turns::Ticket,
 };
 use crate::model::{Chunk, ClientKey, Message, Receipt, TenantId, ThreadId, TurnId, UserId};
+use crate::telemetry::trace::Carrier;
 
 /// A turn and its thread.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,14 +109,14 @@ impl Settlement {
         format!("[{}]", String::from_utf8_lossy(&rows).trim_end_matches(','))
     }
 
-    /// With `announce`, the receipt also goes to the outbox.
+    /// With `announce`, the receipt also goes to the outbox, with the current trace.
     pub fn new(receipt: &Receipt, message: Option<Message>, announce: bool) -> Self {
         let without_content = || Receipt { final_text: String::new(), metadata: None, ..receipt.clone() };
         Self {
             status: if receipt.gated { "gated" } else { receipt.status.as_str() },
             receipt: document(receipt),
             message: message.map(|message| (message.id.clone(), stored_form(message))),
-            outbox: announce.then(|| document(&without_content())),
+            outbox: announce.then(|| document(&Announcement { receipt: without_content(), trace: Carrier::current() })),
             ledger: statement::ledger_rows(receipt),
         }
     }

@@ -16,6 +16,7 @@ use super::{Change, Entry, Placement, Rejected, Shared, Write, statement};
 use crate::{
     model::TurnId,
     store::{Store, StoreError, pool::Verdict},
+    telemetry::metrics::METRICS,
 };
 
 /// Under load, flushes start this far apart, so that each one carries more.
@@ -65,6 +66,7 @@ pub(super) async fn run(store: Store, shared: Arc<Shared>, inbox: UnboundedRecei
         last_used: 0,
         trim_at: Instant::now() + TRIM_EVERY,
     };
+    METRICS.stalled.record(0, &[]);
     // However the writer ends, a panic included, the node must stop counting on it.
     let _fence = shared.fenced.drop_guard_ref();
     shared.fenced.run_until_cancelled(writer.serve()).await;
@@ -176,7 +178,7 @@ impl Writer {
     ) -> Result<HashMap<TurnId, Placement>, StoreError> {
         let (node, number) = (self.shared.node, self.number + 1);
         let (mut in_doubt, mut pause) = (false, Duration::ZERO);
-        let mut deadline = FLUSH_DEADLINE;
+        let (started, mut deadline) = (Instant::now(), FLUSH_DEADLINE);
         loop {
             let store = self.store.with_deadline(deadline);
             let sent = async {
@@ -190,6 +192,8 @@ impl Writer {
                 // A copy that is still on its way could commit yet, so the batch must stay whole.
                 Err(error) if error.verdict() == Verdict::Contention && in_doubt => error,
                 answer => {
+                    METRICS.commit_duration.record(started.elapsed().as_secs_f64(), &[]);
+                    METRICS.stalled.record(0, &[]);
                     if self.shared.stalled.swap(false, Ordering::Relaxed) {
                         tracing::info!("the database takes commits again");
                     }
@@ -204,6 +208,7 @@ impl Writer {
             // One failure is often just a connection that has gone stale, so the second try comes at once.
             if !pause.is_zero() || matches!(error, StoreError::Silent) {
                 if !self.shared.stalled.swap(true, Ordering::Relaxed) {
+                    METRICS.stalled.record(1, &[]);
                     tracing::error!(%error, "commits fail, so turns are paused");
                 }
                 self.receive();

@@ -1,6 +1,7 @@
 //! The real parts that tests are made of: PostgreSQL, the turnd binary, and a product that a test scripts.
 
 pub mod api;
+pub mod collector;
 pub mod node;
 pub mod postgres;
 pub mod product;

@@ -62,7 +62,7 @@ impl Node {
         let mut node = Self { url: String::new(), config: String::new(), process, log };
         node.url = eventually("turnd to listen", async || {
             assert!(node.process.try_wait().unwrap().is_none(), "turnd has exited");
-            Some(node.log().split_once("listening on ")?.1.split_whitespace().next()?.into())
+            Some(node.log().split_once("listening on ")?.1.split(['\n', '"']).next()?.into())
         })
         .await;
         node

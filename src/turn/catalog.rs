@@ -42,8 +42,12 @@ impl Route {
 
     /// The entries that are cooling down.
     pub fn cooling(&self, now: Instant, cool_down: Duration) -> impl Iterator<Item = String> {
-        let links = self.plan.links.iter().zip(&self.targets);
-        links.filter(move |(_, target)| target.health.is_cooling(now, cool_down)).map(|(link, _)| link.entry.clone())
+        let mut is_first_choice = true;
+        self.plan.links.iter().zip(&self.targets).filter_map(move |(link, target)| {
+            let cooling = target.health.is_cooling(now, is_first_choice.then_some(cool_down));
+            is_first_choice &= cooling;
+            cooling.then(|| link.entry.clone())
+        })
     }
 }
 
@@ -142,13 +146,14 @@ impl Health {
     /// One turn's failure and its retry may be that turn's own fault. A third is not.
     const PATIENCE: u32 = 3;
 
-    /// When the cool-down is over, one turn tries the model while the others go on passing it over.
-    fn is_cooling(&self, now: Instant, cool_down: Duration) -> bool {
+    /// When the cool-down is over, one turn tries the model while the others go on passing it over, for `trial`.
+    /// A turn that may never get to the model must not use that try up, and gives no `trial`.
+    fn is_cooling(&self, now: Instant, trial: Option<Duration>) -> bool {
         let mut standing = self.0.lock();
         let Some(until) = &mut standing.cooling_until else { return false };
         let cooling = now < *until;
-        if !cooling {
-            *until = now + cool_down;
+        if let Some(trial) = trial.filter(|_| !cooling) {
+            *until = now + trial;
         }
         cooling
     }

@@ -1,5 +1,7 @@
 //! Chains of models: who answers, what the user is told, and what is billed.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -96,23 +98,23 @@ async fn a_model_that_is_down_cools_down_and_is_still_the_last_resort() {
 }
 
 #[actix_web::test]
-async fn a_model_is_tried_again_once_its_cool_down_is_over() {
-    let world = &chain("[turns]\ncool_down = \"100ms\"").await;
+async fn a_model_is_tried_again_after_its_cool_down_though_another_chain_has_it_as_a_fallback() {
+    let world = &chain("[models.other]\nchain = [\"app/second\", \"app/first\"]\n[turns]\ncool_down = \"1s\"").await;
     let mut stream = world.api.say("t", "Hi").await;
     call_to(world, "first").await.reply(401, json!({}));
     world.product.echo();
     stream.finish().await;
-    let first_serves = async || {
-        let mut stream = world.api.say("t", "Hi").await;
-        stream.finish().await;
-        (world.api.receipt(&stream.turn).await["servedModel"] == "app/first").then_some(())
-    };
-    crate::support::eventually("the first model to be back", first_serves).await;
+    // Only time ends a cool-down, and any turn that looked for its end would be the one that tries the model.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    for (model, served) in [("other", "app/second"), ("default", "app/first")] {
+        let turn = world.api.chat(json!({ "threadId": model, "content": "Hi", "model": model })).await.turn;
+        assert_eq!(world.api.settled(&turn).await["servedModel"], served);
+    }
 }
 
 #[actix_web::test]
 async fn a_silent_model_is_given_up_for_the_next() {
-    let world = &chain("first_event_timeout = \"1s\"").await;
+    let world = &chain("first_event_timeout = \"2s\"").await;
     world.product.on("/turn", async |call| match call.body["model"].as_str() {
         Some("first") => call.closed().await,
         _ => call.text("Here").done(),

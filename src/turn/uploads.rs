@@ -9,7 +9,8 @@ use crate::{
 /// The prompt gets all of its files. The history gets its newest ones, up to `limits.history_bytes`.
 pub async fn fill_in(engine: &Engine, turn: &TurnInfo, input: &mut TurnInput) -> Result<(), Failure> {
     let prompt = if let Prompt::Parts(parts) = &mut input.prompt { &mut parts[..] } else { &mut [] };
-    let history = input.prior_messages.iter_mut().flat_map(|message| &mut message.parts).rev();
+    let history = input.prior_messages.iter_mut().flat_map(|message| &mut message.parts);
+    let history = history.flat_map(with_steered_files).rev();
     let parts = prompt.iter_mut().map(|part| (part, true)).chain(history.map(|part| (part, false)));
     let wanted: Vec<(&mut Part, bool)> = parts.filter(|(part, _)| part.upload().is_some()).collect();
     if wanted.is_empty() {
@@ -34,6 +35,11 @@ pub async fn fill_in(engine: &Engine, turn: &TurnInfo, input: &mut TurnInput) ->
         part.file_mut().expect("an upload is a file").url = url;
     }
     Ok(())
+}
+
+/// A message that steered a turn is a part of its answer, and has its files inside.
+fn with_steered_files(part: &mut Part) -> &mut [Part] {
+    if let Part::Steer(steer) = part { &mut steer.files } else { std::slice::from_mut(part) }
 }
 
 async fn data_url(engine: &Engine, turn: &TurnInfo, file: &Upload) -> Result<Option<String>, FileError> {

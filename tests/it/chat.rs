@@ -68,6 +68,25 @@ async fn the_next_turn_gets_the_history() {
 }
 
 #[actix_web::test]
+async fn a_follower_is_sent_each_line_at_once_and_waits_out_a_silence() {
+    let World { api, product, .. } = &World::with("[turns]\nheartbeat = \"50ms\"").await;
+    let (mut live, call) = (api.say("t", "go").await, product.turn().await);
+    let mut follower = api.replay(&live.turn, 0).await;
+    // The next delta waits for the follower, so one that polled twice a second would need minutes.
+    let in_step = async {
+        for n in 0..300 {
+            call.text(&format!("{n} "));
+            follower.until_text(&format!("{n} ")).await;
+        }
+    };
+    crate::support::within("the follower", in_step).await;
+    while follower.until("heartbeat").await["data"]["tick"] != 3 {}
+    call.done();
+    assert_eq!((follower.finish().await, live.finish().await), ("complete".into(), "complete".into()));
+    assert_eq!(follower.log, live.log);
+}
+
+#[actix_web::test]
 async fn a_client_that_leaves_changes_nothing() {
     let World { api, product, .. } = &World::start().await;
     let mut stream = api.say("t", "go").await;

@@ -154,6 +154,35 @@ async fn the_history_gets_its_newest_files_and_goes_on_without_a_deleted_one() {
 }
 
 #[actix_web::test]
+async fn a_steering_message_brings_its_file_to_this_turn_and_the_next() {
+    let World { api, product, .. } = &World::with(STORE_ALL).await;
+    product.always("/control", json!({}));
+    let (mut stream, call) = (api.say("t", "Hi").await, product.turn().await);
+    let mut steer = turn_with("t", &notes(api).await);
+    steer["ifBusy"] = "steer".into();
+    api.with_header("prefer", "respond-async").post("/api/chat", steer).await.expect(202);
+    let url = data_url("text/plain", NOTES);
+    assert_eq!(product.calls("/control")[0]["prompt"][1]["url"], url);
+    call.text("Read").done();
+    stream.finish().await;
+
+    api.say("t", "And?").await;
+    assert_eq!(product.turn().await.body["priorMessages"][1]["parts"][0]["files"][0]["url"], url);
+}
+
+#[actix_web::test]
+async fn a_turn_fails_if_its_file_is_deleted_before_it_begins() {
+    let World { api, product, .. } =
+        &World::with(&format!("{STORE_ALL}[hooks]\nbefore_turn = \"{{product}}/before\"")).await;
+    let file = notes(api).await;
+    let (mut stream, hook) = (api.chat(turn_with("t", &file)).await, product.next("/before").await);
+    assert_eq!(hook.body["data"]["prompt"][1], file["part"]);
+    api.call(Method::DELETE, &address(&file), None).await.expect(200);
+    hook.reply(200, json!({}));
+    assert_eq!(stream.until("error").await["data"]["code"], "FILE_MISSING");
+}
+
+#[actix_web::test]
 async fn deleting_a_thread_deletes_the_files_that_only_it_used() {
     let World { api, product, database, .. } = &World::with(STORE_ALL).await;
     product.echo();

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict'
 import { hash, randomBytes } from 'node:crypto'
 import { test } from 'node:test'
+import { setTimeout } from 'node:timers/promises'
 import type { Json } from '../support/api.ts'
 import { DONE, startProduct, text } from '../support/product.ts'
 import { startSeaweedfs } from '../support/seaweedfs.ts'
@@ -10,7 +11,7 @@ import { configFor, startTurnd } from '../support/turnd.ts'
 /** Bodies are compared by digest, since a failure would otherwise print megabytes. */
 const digestOf = async (response: Response) => hash('sha256', await response.bytes())
 
-test('an upload of 8 MiB goes to S3, and comes back to its owner and the producer', async (t) => {
+test('an upload of 8 MiB goes to S3, comes back to its owner and the producer, and goes with its thread', async (t) => {
   const s3 = await startSeaweedfs(t, 'chat')
   const product = await startProduct(t, { '/turn': () => [text('Got it.'), DONE] })
   const config = `${configFor(product.url)}[files]\ns3_url = "s3://chat/kept"`
@@ -32,4 +33,7 @@ test('an upload of 8 MiB goes to S3, and comes back to its owner and the produce
   assert.equal(received.filename, 'noise.bin')
   assert.equal(new URL(received.url).protocol, 'data:')
   assert.equal(await digestOf(await fetch(received.url)), hash('sha256', bytes))
+
+  await api.fetch('/api/threads/files', { method: 'DELETE' })
+  while ((await s3.sizesUnder('kept')).length > 0) await setTimeout(100, undefined, { signal: t.signal })
 })

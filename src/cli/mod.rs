@@ -7,7 +7,11 @@ mod local;
 mod serve;
 mod tenant;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    io::{Write, stdout},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
@@ -52,6 +56,8 @@ enum Command {
     Check(Settings),
     /// Apply the database's migrations
     Migrate(Settings),
+    /// Print the OpenAPI document
+    Openapi,
 }
 
 #[derive(Args)]
@@ -96,5 +102,6 @@ async fn run(command: Command) -> Result<()> {
         Command::Tenant { command, admin } => tenant::run(admin.client()?, command).await,
         Command::Check(settings) => check::check(settings.load()?).await,
         Command::Migrate(settings) => check::migrate(settings.load()?).await,
+        Command::Openapi => Ok(stdout().write_all(crate::http::DOCUMENT.as_bytes())?),
     }
 }

@@ -3,6 +3,7 @@
 use actix_web::HttpResponse;
 use serde::Deserialize;
 use serde_json::json;
+use utoipa::IntoParams;
 
 use super::{
     Answer,
@@ -23,7 +24,7 @@ pub async fn create_tenant(Admin(app): Admin, body: Body) -> Answer {
     Ok(HttpResponse::Created().insert_header(("cache-control", "no-store")).json(json!({ "id": id, "apiKey": key })))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 pub struct OfTenant {
     tenant_id: Option<TenantId>,

@@ -1,13 +1,14 @@
 //! Starting a turn, and reading one.
 
 use actix_web::{HttpRequest, HttpResponse};
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Answer,
     access::{Access, Caller, Subject},
     extract::{Body, Id, Query, header, preference},
+    reply::{Json, Typed},
     wire,
 };
 use crate::{
@@ -18,7 +19,13 @@ use crate::{
     turn::{Proposal, Started},
 };
 
-pub async fn start(http: HttpRequest, access: Access, body: Body) -> Answer {
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Admitted {
+    turn_id: TurnId,
+}
+
+pub async fn start(http: HttpRequest, access: Access, body: Body<TurnRequest>) -> Answer {
     let request = TurnRequest::parse(&body.bytes().await?, &access.app.engine().config.limits)?;
     let (scope, started) = propose(&access, request).await?;
     if preference(&http, "respond-async").is_some() {
@@ -27,7 +34,7 @@ pub async fn start(http: HttpRequest, access: Access, body: Body) -> Answer {
         response
             .insert_header((wire::TURN_ID, turn.to_string()))
             .insert_header(("preference-applied", "respond-async"));
-        return Ok(response.json(json!({ "turnId": turn })));
+        return Ok(response.json(Admitted { turn_id: turn }));
     }
     Ok(wire::native(&http, subscribe(&access, scope, started).await?))
 }
@@ -60,9 +67,11 @@ pub async fn subscribe(access: &Access, scope: Scope, started: Started) -> Resul
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 pub struct Cursor {
+    /// The last line that the client has.
+    #[param(value_type = Option<u32>)]
     from_seq: Option<String>,
 }
 
@@ -79,14 +88,21 @@ pub async fn replay(http: HttpRequest, access: Access, Id(turn): Id<TurnId>, Que
     Ok(wire::native(&http, access.app.cluster.subscribe(&scope, turn, cursor.seq(&http)).await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 pub struct OfThread {
+    #[param(value_type = String)]
     pub thread_id: ThreadId,
 }
 
-pub async fn running(access: Access, Query(OfThread { thread_id }): Query<OfThread>) -> Answer {
+#[derive(Serialize, ToSchema)]
+pub struct Running {
+    /// At most one.
+    running: Vec<TurnId>,
+}
+
+pub async fn running(access: Access, Query(OfThread { thread_id }): Query<OfThread>) -> Typed<Running> {
     let scope = access.scope(Intent::Running, Subject::Thread(&thread_id)).await?;
     let turn = access.app.cluster.running(&scope, &thread_id).await?;
-    Ok(HttpResponse::Ok().json(json!({ "running": turn.as_slice() })))
+    Ok(Json(Running { running: turn.into_iter().collect() }))
 }

@@ -1,6 +1,6 @@
 //! The parts of a request, each with errors in turnd's own form.
 
-use std::{str::FromStr, time::Duration};
+use std::{marker::PhantomData, str::FromStr, time::Duration};
 
 use actix_web::{
     FromRequest, HttpRequest,
@@ -10,6 +10,7 @@ use actix_web::{
 };
 use futures_util::future::{Ready, ready};
 use serde::de::DeserializeOwned;
+use utoipa::IntoParams;
 
 use super::access::app_of;
 use crate::model::{Code, Refusal, ThreadId, TurnId, json};
@@ -17,14 +18,18 @@ use crate::model::{Code, Refusal, ThreadId, TurnId, json};
 /// How long a body may take to arrive.
 pub const BODY_DEADLINE: Duration = Duration::from_mins(2);
 
-/// A body that is not read until the handler asks, which is after authentication.
-pub struct Body {
+/// A body that is not read until the handler asks, which is after authentication. `T` is what it holds.
+pub struct Body<T = Untyped> {
     payload: web::Payload,
     declared: Option<usize>,
     limit: usize,
+    holds: PhantomData<T>,
 }
 
-impl FromRequest for Body {
+/// Stands for a body that the OpenAPI document says no more about.
+pub enum Untyped {}
+
+impl<T> FromRequest for Body<T> {
     type Error = actix_web::Error;
     type Future = Ready<Result<Self, Self::Error>>;
 
@@ -35,11 +40,12 @@ impl FromRequest for Body {
             payload,
             declared,
             limit,
+            holds: PhantomData,
         }))
     }
 }
 
-impl Body {
+impl<T> Body<T> {
     pub async fn bytes(self) -> Result<Bytes, Refusal> {
         let too_large =
             || Refusal::over_limit(Code::RequestTooLarge, "The size of the body", "request_bytes", self.limit);
@@ -53,8 +59,15 @@ impl Body {
         }
     }
 
+    pub async fn read(self) -> Result<T, Refusal>
+    where
+        T: DeserializeOwned,
+    {
+        self.json().await
+    }
+
     /// An empty body counts as `{}`.
-    pub async fn json<T: DeserializeOwned>(self) -> Result<T, Refusal> {
+    pub async fn json<U: DeserializeOwned>(self) -> Result<U, Refusal> {
         let bytes = self.bytes().await?;
         let parsed = json::parse(if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes });
         parsed.map_err(|why| Code::InvalidRequest.because(format!("The body is not valid: {why}.")))
@@ -75,8 +88,9 @@ impl<T: DeserializeOwned> FromRequest for Query<T> {
 }
 
 /// `?limit=&offset=`
-#[derive(Clone, Copy, serde::Deserialize)]
+#[derive(Clone, Copy, serde::Deserialize, IntoParams)]
 pub struct Page {
+    /// At most 200. The default is 50.
     limit: Option<i64>,
     offset: Option<i64>,
 }

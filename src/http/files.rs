@@ -8,13 +8,14 @@ use actix_web::{
 use bytes::{Bytes, BytesMut};
 use futures_util::TryStreamExt;
 use serde::Serialize;
-use serde_json::json;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{
     Answer,
     access::{Access, Subject},
     extract::{BODY_DEADLINE, Id},
+    reply::{DONE, Done, Json, Typed},
 };
 use crate::{
     model::{Code, Part, Refusal, Scope, TurnRequest, Upload},
@@ -26,18 +27,25 @@ const LARGEST_INLINE: usize = 700 * 1024;
 /// The types that a download keeps. No browser runs anything in them.
 const INERT_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct Entry {
+struct UploadedFile {
     id: Uuid,
     name: String,
     size: usize,
     media_type: String,
     inline: bool,
+    /// What to put into the `parts` of a turn.
+    #[schema(value_type = Object)]
     part: Part,
 }
 
-pub async fn upload(access: Access, form: Multipart) -> Answer {
+#[derive(Serialize, ToSchema)]
+pub struct Uploaded {
+    files: Vec<UploadedFile>,
+}
+
+pub async fn upload(access: Access, form: Multipart) -> Typed<Uploaded> {
     let scope = access.scope(Intent::Files, Subject::Any).await?;
     let engine = access.app.engine();
     let mut stored = Vec::new();
@@ -46,7 +54,7 @@ pub async fn upload(access: Access, form: Multipart) -> Answer {
         // If this fails too, nobody knows their ids, and they expire.
         drop(engine.files.delete(&scope, stored).await);
     }
-    Ok(HttpResponse::Ok().json(json!({ "files": taken? })))
+    Ok(Json(Uploaded { files: taken? }))
 }
 
 /// Stores each file before it reads the next, so that a request holds one of them in memory.
@@ -55,7 +63,7 @@ async fn take_all(
     scope: &Scope,
     mut form: Multipart,
     stored: &mut Vec<Uuid>,
-) -> Result<Vec<Entry>, Refusal> {
+) -> Result<Vec<UploadedFile>, Refusal> {
     let limits = &engine.config.limits;
     // A file is only inlined if it fits into a turn beside the others and the longest text.
     let mut room = limits.request_bytes.saturating_sub(limits.text_bytes + 2 * limits.metadata_bytes);
@@ -73,7 +81,7 @@ async fn take_all(
             engine.files.put(scope, &file, bytes).await?;
         }
         let Upload { id, name, media_type, size } = file;
-        entries.push(Entry { id, name, size, media_type, inline, part });
+        entries.push(UploadedFile { id, name, size, media_type, inline, part });
     }
     if entries.is_empty() {
         return Err(Code::InvalidUpload.because("The form has no file: no field of it has a filename."));
@@ -131,12 +139,12 @@ pub async fn download(access: Access, Id(id): Id<Uuid>) -> Answer {
         .body(bytes))
 }
 
-pub async fn remove(access: Access, Id(id): Id<Uuid>) -> Answer {
+pub async fn remove(access: Access, Id(id): Id<Uuid>) -> Typed<Done> {
     let scope = access.scope(Intent::Files, Subject::Any).await?;
     let files = &access.app.engine().files;
     files.find(&scope, id).await?.ok_or_else(|| Refusal::not_found("file"))?;
     files.delete(&scope, vec![id]).await?;
-    Ok(HttpResponse::Ok().json(json!({ "ok": true })))
+    Ok(DONE)
 }
 
 /// Gives a request's thread the uploads that it names, each of which must be the caller's.

@@ -8,8 +8,11 @@ mod files;
 mod interactions;
 mod internal;
 mod observe;
+mod openapi;
 mod probes;
 mod queue;
+mod reply;
+mod routes;
 mod threads;
 mod tokens;
 mod turns;
@@ -19,13 +22,13 @@ use std::sync::Arc;
 
 use actix_web::{
     HttpResponse, Resource, ResponseError,
-    dev::{ServiceFactory, ServiceRequest, ServiceResponse},
     http::{StatusCode, header},
-    web::{self, Data, ServiceConfig, delete, get, patch, post},
+    web::{self, Data, ServiceConfig, get, post},
 };
+use indexmap::IndexMap;
 use tokio::sync::watch;
 
-pub use self::wire::on_connect;
+pub use self::{routes::DOCUMENT, wire::on_connect};
 use crate::{
     cluster::Cluster,
     model::{Code, Refusal},
@@ -50,52 +53,35 @@ impl App {
 type Answer = Result<HttpResponse, Refusal>;
 
 pub fn routes(app: Data<App>, config: &mut ServiceConfig) {
+    for (path, resource) in by_path(routes::api()) {
+        config.service(resource.wrap_fn(move |request, service| observe::observed(path, request, service)));
+    }
     config
         .app_data(app)
-        .service(at("/api/chat").route(post().to(chat::start)))
-        .service(at("/api/chat/replay/{turn}").route(get().to(chat::replay)))
-        .service(at("/api/chat/running").route(get().to(chat::running)))
-        .service(
-            at("/api/chat/interactions").route(get().to(interactions::list)).route(post().to(interactions::answer)),
-        )
-        .service(at("/api/chat/upload").route(post().to(files::upload)))
-        .service(at("/api/files/{file}").route(get().to(files::download)).route(delete().to(files::remove)))
-        .service(at("/api/turns/{turn}").route(get().to(turns::receipt)))
-        .service(at("/api/turns/{turn}/cancel").route(post().to(turns::cancel)))
-        .service(at("/api/threads").route(get().to(threads::list)).route(post().to(threads::create)))
-        .service(
-            at("/api/threads/{thread}")
-                .route(get().to(threads::show))
-                .route(patch().to(threads::label))
-                .route(delete().to(threads::remove)),
-        )
-        .service(at("/api/threads/{thread}/messages").route(get().to(threads::messages)))
-        .service(at("/api/threads/{thread}/queue").route(get().to(queue::list)))
-        .service(at("/api/threads/{thread}/stream").route(get().to(queue::stream)))
-        .service(at("/api/tokens").route(post().to(tokens::issue)))
-        .service(at("/admin/tenants").route(post().to(admin::create_tenant)))
-        .service(at("/admin/outbox").route(get().to(admin::undelivered)))
-        .service(at("/admin/outbox/retry").route(post().to(admin::redeliver)))
+        .service(by_path(routes::polled()).into_values().collect::<Vec<_>>())
         .service(at("/internal/turn/log").route(get().to(internal::log)))
         .service(at("/internal/turn/cancel").route(post().to(internal::cancel)))
         .service(at("/internal/turn/answer").route(post().to(internal::answer)))
         .service(at("/internal/turn/steer").route(post().to(internal::steer)))
-        .service(at("/internal/turn/queue").route(post().to(internal::queue)))
-        .service(quietly_at("/metrics").route(get().to(probes::metrics)))
-        .service(quietly_at("/healthz").route(get().to(probes::live)))
-        .service(quietly_at("/readyz").route(get().to(probes::ready)));
+        .service(at("/internal/turn/queue").route(post().to(internal::queue)));
 }
 
-fn at(
-    path: &'static str,
-) -> Resource<
-    impl ServiceFactory<ServiceRequest, Config = (), Response = ServiceResponse, Error = actix_web::Error, InitError = ()>,
-> {
-    quietly_at(path).wrap_fn(move |request, service| observe::observed(path, request, service))
+fn by_path(routes: Vec<openapi::Route>) -> IndexMap<&'static str, Resource> {
+    let mut resources = IndexMap::new();
+    for openapi::Route { path, service, .. } in routes {
+        let so_far = resources.shift_remove(path).unwrap_or_else(|| resource(path));
+        resources.insert(path, so_far.route(service));
+    }
+    resources
 }
 
-/// For what is polled all day, and would only bury the real requests in traces and metrics.
-fn quietly_at(path: &str) -> Resource {
+/// A path that is no part of the API.
+fn at(path: &str) -> Resource {
+    assert!(!["/api", "/admin"].iter().any(|api| path.starts_with(api)), "{path} belongs in http/routes.rs");
+    resource(path)
+}
+
+fn resource(path: &str) -> Resource {
     let wrong_method = async || Answer::Err(Code::MethodNotAllowed.because("This route does not take that method."));
     web::resource(path).default_service(web::to(wrong_method))
 }

@@ -1,23 +1,25 @@
 //! Kubernetes's probes and Prometheus's metrics. None waits for the database.
 
 use actix_web::{HttpResponse, web::Data};
-use serde_json::json;
 
-use super::{Answer, App};
+use super::{
+    Answer, App,
+    reply::{DONE, Done, Json, Typed},
+};
 use crate::{
     model::{Code, Refusal},
     telemetry,
 };
 
 /// The process answers. A restart would not bring a database back, so that is not asked.
-pub async fn live() -> HttpResponse {
-    HttpResponse::Ok().json(json!({ "ok": true }))
+pub async fn live() -> Json<Done> {
+    DONE
 }
 
 /// The node takes new turns.
-pub async fn ready(app: Data<App>) -> Answer {
+pub async fn ready(app: Data<App>) -> Typed<Done> {
     app.cluster.turns.readiness()?;
-    if *app.renewed.borrow() { Ok(live().await) } else { Err(Refusal::database_unavailable()) }
+    if *app.renewed.borrow() { Ok(DONE) } else { Err(Refusal::database_unavailable()) }
 }
 
 /// The node's metrics, which hold nothing of any tenant.

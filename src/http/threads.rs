@@ -2,15 +2,14 @@
 
 use std::collections::HashSet;
 
-use actix_web::HttpResponse;
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{
-    Answer,
     access::{Access, Subject},
     extract::{Body, Id, Page, Query},
+    reply::{DONE, Done, Json, Typed},
 };
 use crate::{
     model::{Code, Message, Object, Part, Refusal, Role, Scope, Thread, ThreadId, json},
@@ -19,19 +18,20 @@ use crate::{
     turn::Engine,
 };
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct Draft {
+pub struct NewThread {
     id: Option<ThreadId>,
     title: Option<String>,
     first_message: Option<String>,
     metadata: Option<Object>,
+    /// Messages to import, which needs an API key.
     messages: Option<Vec<Object>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Changes {
+pub struct ThreadChanges {
     title: Option<String>,
     metadata: Option<Object>,
 }
@@ -53,19 +53,32 @@ fn found(thread: Option<Thread>) -> Result<Thread, Refusal> {
     thread.ok_or_else(|| Refusal::not_found("thread"))
 }
 
-fn respond(thread: Option<Thread>) -> Answer {
-    Ok(HttpResponse::Ok().json(json!({ "thread": found(thread)? })))
+#[derive(Serialize, ToSchema)]
+pub struct OneThread {
+    thread: Thread,
 }
 
-pub async fn list(access: Access, Query(page): Query<Page>) -> Answer {
+fn respond(thread: Option<Thread>) -> Typed<OneThread> {
+    Ok(Json(OneThread { thread: found(thread)? }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ThreadPage {
+    threads: Vec<Thread>,
+    total: i64,
+    limit: i64,
+    offset: i64,
+}
+
+pub async fn list(access: Access, Query(page): Query<Page>) -> Typed<ThreadPage> {
     let scope = access.scope(Intent::Threads, Subject::Any).await?;
     let (limit, offset) = (page.limit(), page.offset());
     let (threads, total) = access.app.cluster.store().threads(&scope, limit, offset).await?;
-    Ok(HttpResponse::Ok().json(json!({ "threads": threads, "total": total, "limit": limit, "offset": offset })))
+    Ok(Json(ThreadPage { threads, total, limit, offset }))
 }
 
-pub async fn create(access: Access, body: Body) -> Answer {
-    let Draft { id, title, first_message, metadata, messages } = body.json().await?;
+pub async fn create(access: Access, body: Body<NewThread>) -> Typed<OneThread> {
+    let NewThread { id, title, first_message, metadata, messages } = body.read().await?;
     let scope = access.scope(Intent::Threads, id.as_ref().map_or(Subject::Any, Subject::Thread)).await?;
     if messages.is_some() {
         access.api_key("Importing messages")?;
@@ -114,7 +127,7 @@ fn imported(engine: &Engine, thread: &ThreadId, mut row: Object) -> Result<Messa
 }
 
 /// The id is taken. That is as it should be if the request is a repeat.
-async fn repeated(engine: &Engine, scope: &Scope, id: &ThreadId, messages: &[Message]) -> Answer {
+async fn repeated(engine: &Engine, scope: &Scope, id: &ThreadId, messages: &[Message]) -> Typed<OneThread> {
     let thread = found(engine.store.thread(scope, id).await?)?;
     if !messages.is_empty() {
         let stored = engine.store.branch(scope, id, Some(-1), usize::MAX).await?.messages;
@@ -128,32 +141,33 @@ async fn repeated(engine: &Engine, scope: &Scope, id: &ThreadId, messages: &[Mes
     respond(Some(thread))
 }
 
-pub async fn show(access: Access, Id(id): Id<ThreadId>) -> Answer {
+pub async fn show(access: Access, Id(id): Id<ThreadId>) -> Typed<OneThread> {
     let scope = access.scope(Intent::Threads, Subject::Thread(&id)).await?;
     respond(access.app.cluster.store().thread(&scope, &id).await?)
 }
 
-pub async fn label(access: Access, Id(id): Id<ThreadId>, body: Body) -> Answer {
+pub async fn label(access: Access, Id(id): Id<ThreadId>, body: Body<ThreadChanges>) -> Typed<OneThread> {
     let scope = access.scope(Intent::Threads, Subject::Thread(&id)).await?;
-    let Changes { title, metadata } = body.json().await?;
+    let ThreadChanges { title, metadata } = body.read().await?;
     let engine = access.app.engine();
     respond(engine.store.label_thread(&scope, &id, &labels(engine, title, metadata)?).await?)
 }
 
-pub async fn remove(access: Access, Id(id): Id<ThreadId>) -> Answer {
+pub async fn remove(access: Access, Id(id): Id<ThreadId>) -> Typed<Done> {
     let scope = access.scope(Intent::Threads, Subject::Thread(&id)).await?;
     access.app.cluster.delete_thread(&scope, &id).await?;
-    Ok(HttpResponse::Ok().json(json!({ "ok": true })))
+    Ok(DONE)
 }
 
-pub async fn messages(access: Access, Id(id): Id<ThreadId>) -> Answer {
-    #[derive(serde::Serialize)]
-    struct Listing {
-        thread: Thread,
-        messages: Vec<Message>,
-    }
+#[derive(Serialize, ToSchema)]
+pub struct Transcript {
+    thread: Thread,
+    messages: Vec<Message>,
+}
+
+pub async fn messages(access: Access, Id(id): Id<ThreadId>) -> Typed<Transcript> {
     let scope = access.scope(Intent::Threads, Subject::Thread(&id)).await?;
     let cluster = &access.app.cluster;
     let thread = found(cluster.store().thread(&scope, &id).await?)?;
-    Ok(HttpResponse::Ok().json(Listing { thread, messages: cluster.messages(&scope, &id).await? }))
+    Ok(Json(Transcript { thread, messages: cluster.messages(&scope, &id).await? }))
 }

@@ -8,6 +8,7 @@ use super::{
     Answer, App,
     access::{Access, Subject},
     extract::{Id, preference},
+    reply::{Json, Typed},
 };
 use crate::{
     model::{Receipt, Refusal, Scope, Status, TurnId},
@@ -16,13 +17,13 @@ use crate::{
 
 const LONGEST_WAIT: Duration = Duration::from_mins(10);
 
-pub async fn receipt(http: HttpRequest, access: Access, Id(turn): Id<TurnId>) -> Answer {
+pub async fn receipt(http: HttpRequest, access: Access, Id(turn): Id<TurnId>) -> Typed<Receipt> {
     let scope = access.scope(Intent::Receipt, Subject::Turn(turn)).await?;
     if let Some(seconds) = preference(&http, "wait").and_then(|seconds| seconds.parse().ok()) {
         let patience = Duration::try_from_secs_f64(seconds).unwrap_or_default();
         access.app.cluster.wait(&scope, turn, patience.min(LONGEST_WAIT)).await?;
     }
-    Ok(HttpResponse::Ok().json(receipt_so_far(&access.app, &scope, turn).await?))
+    Ok(Json(receipt_so_far(&access.app, &scope, turn).await?))
 }
 
 /// Answers with the receipt: 200 once the turn has settled, or 202 if it has yet to.

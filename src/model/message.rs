@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::{AskStatus, Attribution, Notice, Object, Status, TenantId, ThreadId, TurnId, Usage, Usd, UserId};
 
 /// A conversation.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Thread {
     /// Its id within the tenant.
@@ -42,7 +43,7 @@ impl Thread {
 }
 
 /// Who wrote a message.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[expect(missing_docs, reason = "the names say it")]
 pub enum Role {
@@ -54,7 +55,7 @@ pub enum Role {
 }
 
 /// A message. The keys from `status` on are set on answers only.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Message {
     /// Unique within its thread.
@@ -68,6 +69,7 @@ pub struct Message {
     /// Its whole text.
     pub content: String,
     /// Its text and everything else, in order of first appearance.
+    #[schema(value_type = Vec<Object>)]
     pub parts: Vec<Part>,
     /// When it was begun.
     pub created_at: Timestamp,
@@ -80,17 +82,17 @@ pub struct Message {
     /// How it came to that.
     #[serde(flatten)]
     pub attribution: Attribution,
-    /// See [`Usage`].
+    /// As in the receipt's usage.
     pub input_tokens: Option<u32>,
-    /// See [`Usage`].
+    /// As in the receipt's usage.
     pub output_tokens: Option<u32>,
-    /// See [`Usage`].
+    /// As in the receipt's usage.
     pub reasoning_tokens: Option<u32>,
-    /// See [`Usage`].
+    /// As in the receipt's usage.
     pub cache_read_tokens: Option<u32>,
-    /// See [`Usage`].
+    /// As in the receipt's usage.
     pub cache_write_tokens: Option<u32>,
-    /// See [`Usage`].
+    /// As in the receipt's usage.
     pub cost_usd: Option<Usd>,
 }
 

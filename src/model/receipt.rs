@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 use rust_decimal::{Decimal, prelude::ToPrimitive};
 use serde::{Deserialize, Serialize, Serializer};
+use utoipa::ToSchema;
 
 use super::{Object, TenantId, ThreadId, TurnId, UserId};
 
 /// Where a turn stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     /// It waits for its thread.
@@ -36,7 +37,7 @@ impl Status {
 }
 
 /// Why a turn failed. The message is shown to users, so it holds no key, address or upstream body.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Failure {
     /// A stable name, such as `NODE_LOST`.
     pub code: String,
@@ -52,8 +53,9 @@ impl Failure {
 }
 
 /// US dollars. All arithmetic is decimal, and the JSON form is a number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, ToSchema)]
 #[serde(try_from = "Decimal")]
+#[schema(value_type = f64)]
 pub struct Usd(pub Decimal);
 
 impl TryFrom<Decimal> for Usd {
@@ -73,7 +75,7 @@ impl Serialize for Usd {
 }
 
 /// What one attempt used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Usage {
     /// All input, cached or not.
@@ -93,7 +95,7 @@ pub struct Usage {
 }
 
 /// One call to a model, or one that was passed over.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Attempt {
     /// The entry of the chain.
     pub model: String,
@@ -107,7 +109,7 @@ pub struct Attempt {
 }
 
 /// Every attempt of a turn, in order.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Failover {
     /// Whether the turn ended on another model than the first of its chain.
@@ -117,7 +119,7 @@ pub struct Failover {
 }
 
 /// Which model was asked for and which one answered.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Attribution {
     /// The first entry of the chain.
@@ -133,7 +135,7 @@ pub struct Attribution {
 }
 
 /// The account of one run of a turn.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {
     /// The replay handle.

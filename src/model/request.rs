@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Number, Value};
+use utoipa::ToSchema;
 
 use super::{ClientKey, Code, FilePart, Object, Part, Refusal, ThreadId};
 use crate::config::Limits;
@@ -13,7 +14,7 @@ const MAX_MENTIONS: usize = 16;
 const IMAGE_EXTENSIONS: [&str; 10] = ["png", "jpg", "jpeg", "gif", "webp", "svg", "bmp", "heic", "heif", "avif"];
 
 /// A request for a turn. A key that is `null` counts as absent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TurnRequest {
     /// The thread, which the turn makes if it is new.
@@ -24,7 +25,8 @@ pub struct TurnRequest {
     /// The idempotency key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn_id: Option<ClientKey>,
-    /// Images and files.
+    /// Images and files, as the upload route gives them.
+    #[schema(value_type = Vec<Object>)]
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
     /// Files of the agent's workspace.
@@ -58,7 +60,7 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserial
 }
 
 /// What a request does when its thread has a running turn.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum IfBusy {
     /// It is refused.
@@ -73,7 +75,7 @@ pub enum IfBusy {
 }
 
 /// A file of the agent's workspace that the user pointed at.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Mention {
     /// Relative to the workspace.
     pub path: String,
@@ -81,11 +83,12 @@ pub struct Mention {
     pub name: String,
     /// Its size in bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>)]
     pub size: Option<Number>,
 }
 
 /// Sampling settings, which each producer maps to its provider's names.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Params {
     /// From 0 to 2.

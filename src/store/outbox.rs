@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Store, StoreError, params::Document};
 use crate::{
@@ -37,7 +38,7 @@ pub(crate) struct Backlog {
 }
 
 /// An undelivered receipt, as an operator sees it.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Undelivered {
     pub tenant_id: TenantId,

@@ -58,7 +58,7 @@ pub struct Engine {
 }
 
 /// A queued turn, as viewers see it.
-#[derive(serde::Serialize)]
+#[derive(serde::Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct QueueEntry {
     turn_id: TurnId,

@@ -1,0 +1,80 @@
+//! Every route of the API. What is listed here is both served and put into the OpenAPI document.
+//!
+//! A handler's signature supplies its credential, query, body and response: see `Describe`. One that makes its own
+//! `HttpResponse` has that described here.
+
+use std::sync::LazyLock;
+
+use actix_web::{HttpResponse, http::Method};
+
+use super::{
+    admin, chat, files, interactions,
+    openapi::{self, Route},
+    probes, queue, threads, tokens, turns,
+};
+use crate::model::Receipt;
+
+const GET: Method = Method::GET;
+const POST: Method = Method::POST;
+const PATCH: Method = Method::PATCH;
+const DELETE: Method = Method::DELETE;
+
+/// The OpenAPI document.
+pub static DOCUMENT: LazyLock<String> =
+    LazyLock::new(|| openapi::document(api().into_iter().chain(polled()).collect()));
+
+#[rustfmt::skip]
+pub fn api() -> Vec<Route> {
+    vec![
+        Route::new(POST, "/api/chat", chat::start, "Run a turn")
+            .header("Prefer", "With `respond-async`, the answer is a 202 as soon as the turn is admitted.")
+            .streams()
+            .answers::<chat::Admitted>(202, "The turn runs, or is queued."),
+        Route::new(GET, "/api/chat/replay/{turn}", chat::replay, "Read a turn's log, and follow it to its end")
+            .header("Last-Event-ID", "Takes the place of `fromSeq`.")
+            .streams(),
+        Route::new(GET, "/api/chat/running", chat::running, "Find a thread's running turn"),
+        Route::new(GET, "/api/chat/interactions", interactions::list, "List the asks that wait for a person"),
+        Route::new(POST, "/api/chat/interactions", interactions::answer, "Answer an ask"),
+
+        Route::new(POST, "/api/chat/upload", files::upload, "Upload files"),
+        Route::new(GET, "/api/files/{file}", files::download, "Download a file").sends(200, &["*/*"], "Its bytes."),
+        Route::new(DELETE, "/api/files/{file}", files::remove, "Delete a file"),
+
+        Route::new(GET, "/api/turns/{turn}", turns::receipt, "Get a turn's receipt")
+            .header("Prefer", "With `wait=N`, it waits up to N seconds for the turn's end."),
+        Route::new(POST, "/api/turns/{turn}/cancel", turns::cancel, "Stop a turn, and keep its partial answer")
+            .answers::<Receipt>(200, "The turn has settled.")
+            .answers::<Receipt>(202, "The turn has yet to settle."),
+
+        Route::new(GET, "/api/threads", threads::list, "List threads"),
+        Route::new(POST, "/api/threads", threads::create, "Make or import a thread"),
+        Route::new(GET, "/api/threads/{thread}", threads::show, "Get a thread"),
+        Route::new(PATCH, "/api/threads/{thread}", threads::label, "Change a thread's title or metadata"),
+        Route::new(DELETE, "/api/threads/{thread}", threads::remove, "Delete a thread"),
+        Route::new(GET, "/api/threads/{thread}/messages", threads::messages, "List a thread's messages"),
+        Route::new(GET, "/api/threads/{thread}/queue", queue::list, "List a thread's queued turns"),
+        Route::new(GET, "/api/threads/{thread}/stream", queue::stream, "Follow each turn of a thread").streams(),
+
+        Route::new(POST, "/api/tokens", tokens::issue, "Issue a user token"),
+
+        Route::new(POST, "/admin/tenants", admin::create_tenant, "Make a tenant"),
+        Route::new(GET, "/admin/outbox", admin::undelivered, "List undelivered receipts"),
+        Route::new(POST, "/admin/outbox/retry", admin::redeliver, "Send undelivered receipts again"),
+
+        Route::new(GET, "/openapi.json", describe, "Get this document").sends(200, &["application/json"], "OpenAPI 3.1."),
+    ]
+}
+
+/// These are asked all day, and would bury the real requests in traces and metrics.
+pub fn polled() -> Vec<Route> {
+    vec![
+        Route::new(GET, "/healthz", probes::live, "Ask whether the process answers"),
+        Route::new(GET, "/readyz", probes::ready, "Ask whether the node takes new turns"),
+        Route::new(GET, "/metrics", probes::metrics, "Get the metrics").sends(200, &["text/plain"], "For Prometheus."),
+    ]
+}
+
+async fn describe() -> HttpResponse {
+    HttpResponse::Ok().content_type("application/json").body(DOCUMENT.as_str())
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use object_store::{
     ObjectStoreExt, RetryConfig,
@@ -38,14 +38,14 @@ impl Bucket {
     }
 
     pub async fn put(&self, tenant: &TenantId, id: Uuid, bytes: Bytes) -> Result<()> {
-        self.client.put(&self.key(tenant, id), bytes.into()).await?;
+        self.client.put(&self.key(tenant, id), bytes.into()).await.map_err(flat)?;
         Ok(())
     }
 
     pub async fn get(&self, tenant: &TenantId, id: Uuid) -> Result<Option<Bytes>> {
         match self.client.get(&self.key(tenant, id)).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
-            found => Ok(Some(found?.bytes().await?)),
+            found => Ok(Some(found.map_err(flat)?.bytes().await.map_err(flat)?)),
         }
     }
 
@@ -53,7 +53,7 @@ impl Bucket {
     pub async fn delete(&self, tenant: &TenantId, id: Uuid) -> Result<()> {
         match self.client.delete(&self.key(tenant, id)).await {
             Err(object_store::Error::NotFound { .. }) => Ok(()),
-            deleted => Ok(deleted?),
+            deleted => deleted.map_err(flat),
         }
     }
 
@@ -64,4 +64,9 @@ impl Bucket {
         self.get(&folder, id).await?.context("an object that was just written is not there")?;
         self.delete(&folder, id).await
     }
+}
+
+/// The library's message already quotes each of its causes.
+fn flat(error: object_store::Error) -> anyhow::Error {
+    anyhow!("{error}")
 }

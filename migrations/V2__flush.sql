@@ -21,6 +21,8 @@ BEGIN
         RAISE 'the database has lost commits of node %', p_node USING ERRCODE = 'TD002';
     ELSIF written >= p_number THEN
         -- The newest row is never trimmed, so this also catches a stray copy of a much older flush.
+        -- The first try may have been ended while it waited for a standby. Only a write makes this one wait too.
+        UPDATE journal SET frames = frames WHERE node = p_node AND number = written;
         RETURN false;
     END IF;
     INSERT INTO journal VALUES (p_node, p_number, p_frames);

@@ -98,7 +98,7 @@ impl Turnd {
             let node = &engine.config.node;
             let lease = Lease::take(store.clone(), node.advertise, node.lease).await?;
             let turns = Turns::start(engine, lease.journal(), adopted);
-            let cluster = Cluster::new(turns.clone(), tokens, lease.journal());
+            let cluster = Cluster::new(turns.clone(), tokens, &lease);
             let app = App { cluster, keys: Keys::new(store), renewed: lease.renewed.subscribe() };
             actix::spawn(dispatch(turns.clone()));
             tracker.spawn_local(lease.keep(turns, stop));

@@ -4,11 +4,11 @@ use std::{net::SocketAddr, time::Duration};
 
 use tokio::{
     sync::watch,
-    task::JoinHandle,
     time::{Instant, sleep, timeout},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+use super::peers::Peers;
 use crate::{
     store::{
         Store, StoreError,
@@ -22,6 +22,7 @@ use crate::{
 const ADOPTION_BATCH: usize = 250;
 /// More dead owners than any turn may have, for turns whose log may have lost lines that readers saw.
 const NEVER_RESUME: i32 = 1_000_000;
+pub(super) const LONGEST_RENEWAL_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Lease {
     store: Store,
@@ -30,6 +31,7 @@ pub struct Lease {
     address: Option<SocketAddr>,
     length: Duration,
     journal: watch::Sender<Journal>,
+    pub(super) peers: watch::Sender<Peers>,
     /// Whether the last renewal went through.
     pub renewed: watch::Sender<bool>,
 }
@@ -39,7 +41,8 @@ impl Lease {
     pub async fn take(store: Store, address: Option<SocketAddr>, length: Duration) -> Result<Self, StoreError> {
         let renewals = store.dedicated(length / 3);
         let journal = watch::Sender::new(Journal::start(&store, store.join(address, length).await?));
-        Ok(Self { store, renewals, address, length, journal, renewed: watch::Sender::new(true) })
+        let (peers, renewed) = (watch::Sender::new(Peers::new()), watch::Sender::new(true));
+        Ok(Self { store, renewals, address, length, journal, peers, renewed })
     }
 
     pub fn journal(&self) -> watch::Receiver<Journal> {
@@ -51,7 +54,7 @@ impl Lease {
         stop.run_until_cancelled(async {
             loop {
                 let journal = self.journal.borrow().clone();
-                journal.fenced().run_until_cancelled(self.renew(journal.node(), &turns)).await;
+                journal.fenced().run_until_cancelled(self.renew(&journal, &turns)).await;
                 journal.fenced().cancel();
                 turns.abandon();
                 self.rejoin(&journal).await;
@@ -62,47 +65,63 @@ impl Lease {
         journal.fenced().cancel();
         turns.abandon();
         // Whatever is left becomes an orphan now, and not a lease from now.
-        drop(timeout(Duration::from_secs(1), self.store.bury(journal.node(), true, 1)).await);
+        drop(timeout(Duration::from_secs(1), self.resign(&journal)).await);
     }
 
-    /// Returns when the node has been declared dead.
-    async fn renew(&self, node: NodeId, turns: &Turns) {
+    /// Returns when the node may write no more.
+    async fn renew(&self, journal: &Journal, turns: &Turns) {
+        let node = journal.node();
         let (mut unbroken_since, mut last) = (Instant::now(), Instant::now());
-        let (mut burying, mut adopting) = (None::<JoinHandle<()>>, None::<JoinHandle<()>>);
+        // They end with this life of the node: two adoptions at once could give one turn two actors.
+        let (mut burying, mut adopting) = (None, None);
         loop {
+            let (asked, confirmed) = (Instant::now(), journal.written());
             let renewal = self.renewals.renew(node, self.length).await;
-            self.renewed.send_replace(renewal.is_ok());
+            let had_renewed = self.renewed.send_replace(renewal.is_ok());
             match renewal {
                 Ok(None) => return tracing::error!(%node, "this node was declared dead"),
-                Ok(Some(News { expired, cancelled, orphans, queues })) => {
+                // The writer would find out only at its next flush. Until then, a lost settlement would hold its thread.
+                Ok(Some(News { written, .. })) if written < confirmed => {
+                    tracing::error!(%node, flushes = confirmed - written, "the database has lost commits");
+                    return journal.rewind();
+                }
+                Ok(Some(News { peers, cancelled, orphans, queues, .. })) => {
                     // After an outage every lease looks expired. The others get a whole one to come back in.
                     if std::mem::replace(&mut last, Instant::now()).elapsed() > self.length / 2 {
                         unbroken_since = last;
                     }
+                    self.peers.send_modify(|known| known.update(asked, &peers));
                     turns.engine().queues_wait.store(queues, std::sync::atomic::Ordering::Relaxed);
                     if queues {
                         turns.engine().dispatch.notify_one();
                     }
                     cancelled.into_iter().for_each(|turn| turns.cancel(turn));
-                    let is_idle = |task: &Option<JoinHandle<()>>| task.as_ref().is_none_or(JoinHandle::is_finished);
-                    if !expired.is_empty() && unbroken_since.elapsed() > self.length && is_idle(&burying) {
-                        burying = Some(actix::spawn(bury(self.store.clone(), expired)));
+                    let expired: Vec<_> = peers.iter().filter(|peer| peer.expired).map(|peer| peer.node).collect();
+                    if !expired.is_empty() && unbroken_since.elapsed() > self.length {
+                        start_unless_running(&mut burying, bury(self.store.clone(), expired));
                     }
-                    if orphans && is_idle(&adopting) {
-                        adopting = Some(actix::spawn(adopt(self.store.clone(), turns.clone())));
+                    if orphans {
+                        start_unless_running(&mut adopting, adopt(self.store.clone(), turns.clone()));
                     }
                 }
-                Err(error) => tracing::warn!(%error, "the lease could not be renewed"),
+                Err(error) if had_renewed => {
+                    tracing::warn!(%error, "the lease could not be renewed");
+                    self.store.reconnect();
+                }
+                Err(error) => tracing::debug!(%error, "the lease still cannot be renewed"),
             }
-            sleep((self.length / 10).min(Duration::from_millis(500))).await;
+            sleep((self.length / 10).min(LONGEST_RENEWAL_PAUSE)).await;
         }
     }
 
+    async fn resign(&self, journal: &Journal) -> Result<(), StoreError> {
+        self.store.bury(journal.node(), true, if journal.was_rewound() { NEVER_RESUME } else { 1 }).await
+    }
+
     async fn rejoin(&self, old: &Journal) {
-        let strikes = if old.was_rewound() { NEVER_RESUME } else { 1 };
         loop {
             let joined = async {
-                self.store.bury(old.node(), true, strikes).await?;
+                self.resign(old).await?;
                 self.store.join(self.address, self.length).await
             };
             if let Ok(node) = joined.await {
@@ -111,6 +130,12 @@ impl Lease {
             }
             sleep(Duration::from_millis(250)).await;
         }
+    }
+}
+
+fn start_unless_running(task: &mut Option<AbortOnDropHandle<()>>, work: impl Future<Output = ()> + 'static) {
+    if task.as_ref().is_none_or(AbortOnDropHandle::is_finished) {
+        *task = Some(AbortOnDropHandle::new(actix::spawn(work)));
     }
 }
 

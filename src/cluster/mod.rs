@@ -2,6 +2,7 @@
 
 mod lease;
 mod mirror;
+mod peers;
 mod queue;
 mod relay;
 mod subscription;
@@ -10,7 +11,10 @@ mod watchers;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
@@ -31,16 +35,21 @@ pub struct Cluster {
     pub turns: Turns,
     pub tokens: Tokens,
     journal: watch::Receiver<Journal>,
+    peers: watch::Receiver<peers::Peers>,
     mirrors: mirror::Mirrors,
+    /// The share of the pool that mirrors may take, so that any number of them leaves room for requests.
+    polls: Semaphore,
     watchers: watchers::Watchers,
     /// Cancelled when the node stops, which sends the readers of other nodes' turns elsewhere.
     pub closing: CancellationToken,
 }
 
 impl Cluster {
-    pub fn new(turns: Turns, tokens: Tokens, journal: watch::Receiver<Journal>) -> Arc<Self> {
+    pub fn new(turns: Turns, tokens: Tokens, lease: &Lease) -> Arc<Self> {
+        let (journal, peers) = (lease.journal(), lease.peers.subscribe());
+        let polls = Semaphore::new(turns.engine().config.node.database_connections.div_ceil(4));
         let (mirrors, watchers, closing) = Default::default();
-        let cluster = Arc::new(Self { turns, tokens, journal, mirrors, watchers, closing });
+        let cluster = Arc::new(Self { turns, tokens, journal, peers, mirrors, polls, watchers, closing });
         actix::spawn(watchers::poll_watched(Arc::downgrade(&cluster)));
         cluster
     }

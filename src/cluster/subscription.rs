@@ -27,6 +27,8 @@ pub struct Subscription {
     feed: Feed,
     /// Whether to go on when the turn moves to another node.
     follows: bool,
+    /// The log had this many lines, and no end, when the turn last moved.
+    moved_at: Option<Seq>,
     /// Set if each later turn of the thread is read too.
     thread: Option<Box<ThreadWatch>>,
 }
@@ -39,7 +41,16 @@ pub enum Item {
 
 impl Subscription {
     pub fn new(cluster: Arc<Cluster>, scope: Scope, turn: TurnId, seq: Seq, feed: Feed) -> Self {
-        Self { cursor: LogCursor::new(&scope, turn, seq), cluster, scope, turn, feed, follows: true, thread: None }
+        Self {
+            cursor: LogCursor::new(&scope, turn, seq),
+            cluster,
+            scope,
+            turn,
+            feed,
+            follows: true,
+            moved_at: None,
+            thread: None,
+        }
     }
 
     /// The thread's running turn and each later one, from their first lines. It ends when the thread is deleted.
@@ -68,12 +79,16 @@ impl Subscription {
                 Reading::Heartbeat(line) => return Ok(Some(Item::Heartbeat(line))),
                 // Boxed, so that a reader who is never behind does not carry the room for it.
                 Reading::Behind => return Box::pin(self.catch_up()).await.map(|lines| Some(Item::Lines(lines))),
+                Reading::Ended(last) if Some(last) <= self.moved_at => {
+                    return Err(Code::ReplayExpired.because("The database has lost lines of this turn."));
+                }
                 Reading::Ended(last) if last == self.cursor.seq => {
                     let Some(thread) = &mut self.thread else { return Ok(None) };
                     match Box::pin(thread.next(&self.cluster, &self.scope)).await? {
                         Next::Turn(turn) => {
                             self.feed = Box::pin(self.cluster.feed(&self.scope, turn, |_| Ok(()))).await?;
-                            (self.turn, self.cursor) = (turn, LogCursor::new(&self.scope, turn, 0));
+                            (self.turn, self.cursor, self.moved_at) =
+                                (turn, LogCursor::new(&self.scope, turn, 0), None);
                         }
                         Next::Heartbeat(line) => return Ok(Some(Item::Heartbeat(line))),
                         Next::End => return Ok(None),
@@ -100,6 +115,7 @@ impl Subscription {
     }
 
     fn follow(&mut self) {
+        self.moved_at = self.moved_at.max(Some(self.feed.last()));
         let here = self.cluster.turns.feed(&self.scope, self.turn);
         // What the old feed had is committed, so a mirror can begin there without asking the database.
         self.feed = here.unwrap_or_else(|| self.cluster.mirror(&self.scope, self.turn, self.feed.last(), None));

@@ -20,12 +20,22 @@ pub struct LogCursor {
     pub progress: Option<String>,
     /// The node and the number of the last journal row that was searched.
     searched: (i64, i64),
+    /// Whether the journal may hold lines that no segment does. Searching it costs as much as its owner is busy.
+    pub journaled: bool,
 }
 
 impl LogCursor {
     /// For a turn that was found in `scope`.
     pub fn new(scope: &Scope, turn: TurnId, seq: Seq) -> Self {
-        Self { tenant: scope.tenant().clone(), turn, seq, segmented: 0, progress: None, searched: (0, 0) }
+        Self {
+            tenant: scope.tenant().clone(),
+            turn,
+            seq,
+            segmented: 0,
+            progress: None,
+            searched: (0, 0),
+            journaled: true,
+        }
     }
 
     /// The next lines, or `None` if the database has no more for now.
@@ -33,7 +43,8 @@ impl LogCursor {
         let mut chunks = self.segments(store).await?;
         match chunks.last() {
             Some(segment) => self.segmented = segment.last,
-            None => chunks = self.journal(store).await?,
+            None if self.journaled => chunks = self.journal(store).await?,
+            None => {}
         }
         let chunk = contiguous(self.seq, chunks);
         self.seq = chunk.as_ref().map_or(self.seq, |chunk| chunk.last);
@@ -56,10 +67,16 @@ impl LogCursor {
     }
 
     async fn journal(&mut self, store: &Store) -> Result<Vec<Chunk>, StoreError> {
-        // The newest row always comes, so that the next read need not search these again.
-        let sql = "SELECT j.node, j.number, j.frames FROM locks l JOIN journal j ON j.node = l.node
+        // Only this turn's frame leaves the database. An id begins with a control character, which JSON cannot hold,
+        // so no content is taken for one. The newest row always comes, so that the next read starts after it.
+        let sql = "SELECT j.node, j.number, CASE WHEN at = 0 THEN '' ELSE substring(j.frames FROM at FOR 32
+                       + ('x' || encode(substring(j.frames FROM at + 24 FOR 4), 'hex'))::bit(32)::int
+                       + ('x' || encode(substring(j.frames FROM at + 28 FOR 4), 'hex'))::bit(32)::int
+                   ) END
+                   FROM locks l JOIN journal j ON j.node = l.node,
+                       LATERAL (SELECT position(uuid_send($2) IN j.frames) OFFSET 0) found (at)
                    WHERE l.tenant = $1 AND l.turn_id = $2 AND j.number > CASE WHEN l.node = $3 THEN $4 ELSE 0 END
-                       AND (position(uuid_send($2) IN j.frames) > 0 OR j.number = (
+                       AND (at > 0 OR j.number = (
                            SELECT max(number) FROM journal WHERE node = (SELECT node FROM locks WHERE tenant = $1 AND turn_id = $2)
                        ))
                    ORDER BY j.number";
@@ -73,7 +90,7 @@ impl LogCursor {
             }
         }
         // After a gap, which a new segment has just filled, these rows are needed once more.
-        let gap = chunks.iter().find(|chunk| chunk.last > self.seq).is_some_and(|chunk| chunk.after > self.seq);
+        let gap = chunks.iter().try_fold(self.seq, |seq, chunk| (chunk.after <= seq).then_some(chunk.last)).is_none();
         if let Some(row) = rows.last().filter(|_| !gap) {
             self.searched = (row.get(0), row.get(1));
         }

@@ -10,7 +10,7 @@ use super::{
 use crate::model::{Chunk, Seq, TenantId, TurnId};
 
 /// One life of a process in the cluster. A process that was declared dead comes back under a new id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct NodeId(pub(super) i64);
 
 impl fmt::Display for NodeId {
@@ -21,14 +21,24 @@ impl fmt::Display for NodeId {
 
 /// What a node learns each time it renews its lease.
 pub struct News {
-    /// Other nodes whose lease has run out.
-    pub expired: Vec<NodeId>,
+    pub peers: Vec<Peer>,
+    /// The number of the last flush that the database has from this node.
+    pub written: i64,
     /// Its own turns that were cancelled on another node.
     pub cancelled: Vec<TurnId>,
     /// Whether a turn waits to be adopted.
     pub orphans: bool,
     /// Whether a turn waits for its thread.
     pub queues: bool,
+}
+
+/// Another node.
+pub struct Peer {
+    pub node: NodeId,
+    /// In seconds, by the database's clock.
+    pub expires_at: f64,
+    /// Its lease has run out, or its burial was begun.
+    pub expired: bool,
 }
 
 /// How many journal rows are read at a time.
@@ -47,22 +57,36 @@ impl Store {
 
     /// `None` if the node was declared dead.
     pub(crate) async fn renew(&self, node: NodeId, lease: Duration) -> Result<Option<News>, StoreError> {
-        let sql = "UPDATE nodes SET expires_at = now() + $2 * interval '1s' WHERE id = $1 AND NOT fenced
-                   RETURNING ARRAY(SELECT id FROM nodes WHERE id <> $1 AND (fenced OR expires_at < now())),
+        // A renewal that hangs, as for a standby that is away, must not collect a backend for each later one.
+        let sql = "WITH renewed AS (
+                       UPDATE nodes SET expires_at = now() + $2 * interval '1s'
+                       WHERE id = (SELECT id FROM nodes WHERE id = $1 AND NOT fenced FOR UPDATE NOWAIT) RETURNING id
+                   )
+                   SELECT peers.*, coalesce((SELECT max(number) FROM journal WHERE node = $1), 0),
                        ARRAY(SELECT turn_id FROM locks WHERE node = $1 AND cancel),
                        (SELECT turn_id FROM locks WHERE node IS NULL ORDER BY turn_id LIMIT 1) IS NOT NULL,
-                       EXISTS (SELECT FROM queue)";
-        Ok(self.query_opt(sql, &[&node.0, &lease.as_secs_f64()]).await?.map(|row| News {
-            expired: row.get::<_, Vec<_>>(0).into_iter().map(NodeId).collect(),
-            cancelled: row.get(1),
-            orphans: row.get(2),
-            queues: row.get(3),
-        }))
+                       EXISTS (SELECT FROM queue)
+                   FROM renewed, (
+                       SELECT array_agg(id), array_agg(date_part('epoch', expires_at)), array_agg(fenced OR expires_at < now())
+                       FROM nodes WHERE id <> $1
+                   ) peers (ids, ends, expired)";
+        let Some(row) = self.query_opt(sql, &[&node.0, &lease.as_secs_f64()]).await? else { return Ok(None) };
+        let ids = row.get::<_, Option<Vec<_>>>(0).into_iter().flatten();
+        let ends = row.get::<_, Option<Vec<_>>>(1).into_iter().flatten();
+        let expired = row.get::<_, Option<Vec<_>>>(2).into_iter().flatten();
+        let peer = |((id, expires_at), expired)| Peer { node: NodeId(id), expires_at, expired };
+        let peers = ids.zip(ends).zip(expired).map(peer).collect();
+        Ok(Some(News { peers, written: row.get(3), cancelled: row.get(4), orphans: row.get(5), queues: row.get(6) }))
     }
 
     /// Declares a node dead if its lease has run out, or if it asks for that itself, and makes orphans of its
     /// turns. Each counts `strikes` more dead owners. Several nodes may do this at once.
     pub(crate) async fn bury(&self, node: NodeId, resigned: bool, strikes: i32) -> Result<(), StoreError> {
+        // A renewal or an earlier burial holds the row for good if its connection went silent before the commit.
+        let unblock = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                       WHERE backend_xid = (SELECT xmax FROM nodes WHERE id = $1) AND usename = current_user
+                           AND wait_event_type = 'Client' AND xact_start < now() - interval '1s'";
+        self.execute(unblock, &[&node.0]).await?;
         let fence = "UPDATE nodes SET fenced = true WHERE id = $1 AND ($2 OR fenced OR expires_at < now())
                      RETURNING turnd_await_flush(id) IS NULL";
         if self.query_opt(fence, &[&node.0, &resigned]).await?.is_none() {

@@ -45,7 +45,9 @@ impl Store {
         let manager = Manager::from_connect(target.config().clone(), connector, ManagerConfig::default());
         let patience = Some(PATIENCE.min(deadline));
         let pool = Pool::builder(manager).max_size(connections).runtime(Runtime::Tokio1);
-        let pool = pool.wait_timeout(patience).create_timeout(Some(PATIENCE)).build().expect("a runtime is set");
+        // The lease must be back within its own length of the database's return, whatever connection was being made.
+        let connecting = Some(PATIENCE.min(deadline.saturating_mul(2)));
+        let pool = pool.wait_timeout(patience).create_timeout(connecting).build().expect("a runtime is set");
         Self { pool, target, runtime, deadline }
     }
 
@@ -54,6 +56,11 @@ impl Store {
             PoolError::Backend(error) => StoreError::Unreachable(describe(&error)),
             other => StoreError::Unreachable(other.to_string()),
         })
+    }
+
+    /// Closes the idle connections, so that no call has to find out for itself that they lead nowhere.
+    pub(crate) fn reconnect(&self) {
+        self.pool.retain(|_, _| false);
     }
 
     pub(super) fn second_pool(&self, connections: usize) -> Self {
@@ -71,7 +78,7 @@ impl Store {
         // It may be dead, or lead to a server that is no longer the primary. Then so do the others.
         if error.verdict() == Verdict::Outage {
             drop(Object::take(connection));
-            self.pool.retain(|_, _| false);
+            self.reconnect();
         }
         Err(error)
     }

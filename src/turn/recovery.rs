@@ -36,16 +36,18 @@ pub struct Rebuilt {
 }
 
 /// `None` if the turn is not running. A `feed` of it spares the search of the journal, at the price of progress that
-/// is as old as the last segment.
+/// is as old as the last segment. An `orphan` has all its lines in segments.
 async fn rebuild(
     engine: &Engine,
     scope: &Scope,
     turn: TurnId,
     mut feed: Option<Feed>,
+    orphan: bool,
 ) -> Result<Option<Rebuilt>, StoreError> {
     let Some(lock) = engine.store.lock(scope, turn).await? else { return Ok(None) };
     let Lock { slot, placement, ticket, progress, adoptions, cancel } = lock;
     let (mut cursor, mut log) = (LogCursor::new(scope, turn, 0), Vec::new());
+    cursor.journaled = !orphan;
     loop {
         let lines = match feed.as_mut().map(|feed| feed.try_read(cursor.seq)) {
             Some(Some(Reading::Lines(lines))) => Some(lines),
@@ -81,7 +83,7 @@ pub async fn take_over(engine: Arc<Engine>, mut seat: Seat, crash: Option<Failur
         return seat.vacate();
     }
     let (scope, turn) = (Scope::authenticated(seat.slot.tenant.clone(), None), seat.slot.turn);
-    let rebuilt = match patiently(async || rebuild(&engine, &scope, turn, None).await).await {
+    let rebuilt = match patiently(async || rebuild(&engine, &scope, turn, None, crash.is_none()).await).await {
         Ok(Some(rebuilt)) => rebuilt,
         Ok(None) => return seat.vacate(),
         Err(error) => return tracing::error!(%turn, %error, "a turn cannot be rebuilt"),
@@ -120,7 +122,7 @@ impl Turns {
             return Ok(Some(account));
         }
 
-        let Some(rebuilt) = rebuild(engine, scope, turn, self.feed(scope, turn)).await? else { return Ok(None) };
+        let Some(rebuilt) = rebuild(engine, scope, turn, self.feed(scope, turn), false).await? else { return Ok(None) };
         let mut outcome = rebuilt.machine.snapshot();
         if cadence.is_none() {
             outcome.parts.clear();
@@ -136,7 +138,7 @@ impl Turns {
 
     /// The asks of a turn on any node that wait for an answer.
     pub async fn open_asks(&self, scope: &Scope, turn: TurnId) -> Result<Vec<Object>, Refusal> {
-        let rebuilt = rebuild(self.engine(), scope, turn, self.feed(scope, turn)).await?;
+        let rebuilt = rebuild(self.engine(), scope, turn, self.feed(scope, turn), false).await?;
         Ok(rebuilt.iter().flat_map(|rebuilt| rebuilt.machine.open_asks()).cloned().collect())
     }
 }

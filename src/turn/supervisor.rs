@@ -260,7 +260,7 @@ impl Turns {
         self.tell_all(|| Order::Apply(Input::HandOver));
         if tokio::time::timeout(grace, seats.wait()).await.is_err() {
             let why = "The node shut down before the answer was finished (node.drain).";
-            self.tell_all(|| Order::Apply(Input::Fail(Failure::new("NODE_LOST", why))));
+            self.tell_all(|| Order::Evict(Failure::new("NODE_LOST", why)));
             drop(tokio::time::timeout(LAST_COMMIT, seats.wait()).await);
         }
     }

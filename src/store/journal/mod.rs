@@ -9,7 +9,7 @@ mod writer;
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, Ordering},
+    atomic::{AtomicBool, AtomicI64, Ordering},
 };
 
 use tokio::sync::{mpsc, oneshot};
@@ -176,8 +176,11 @@ pub struct Journal {
     shared: Arc<Shared>,
 }
 
+#[derive(Default)]
 struct Shared {
     node: NodeId,
+    /// The last row that was committed.
+    written: AtomicI64,
     stalled: AtomicBool,
     rewound: AtomicBool,
     fenced: CancellationToken,
@@ -188,8 +191,7 @@ impl Journal {
     pub fn start(store: &Store, node: NodeId) -> Self {
         // Each turn has at most one entry here, so the node's capacity bounds the channel.
         let (entries, inbox) = mpsc::unbounded_channel();
-        let shared =
-            Arc::new(Shared { node, stalled: false.into(), rewound: false.into(), fenced: Default::default() });
+        let shared = Arc::new(Shared { node, ..Shared::default() });
         tokio::spawn(writer::run(store.clone(), shared.clone(), inbox));
         Self { entries, shared }
     }
@@ -212,6 +214,17 @@ impl Journal {
     /// Whether a flush has failed and none has succeeded since.
     pub fn is_stalled(&self) -> bool {
         self.shared.stalled.load(Ordering::Relaxed)
+    }
+
+    /// The number of the last flush that the database has confirmed.
+    pub fn written(&self) -> i64 {
+        self.shared.written.load(Ordering::Relaxed)
+    }
+
+    /// Stops the writer, since the database has lost flushes that it had confirmed.
+    pub fn rewind(&self) {
+        self.shared.rewound.store(true, Ordering::Relaxed);
+        self.shared.fenced.cancel();
     }
 
     /// Whether the writer stopped because the database had lost some of its commits.

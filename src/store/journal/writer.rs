@@ -75,14 +75,15 @@ pub(super) async fn run(store: Store, shared: Arc<Shared>, inbox: UnboundedRecei
 impl Writer {
     async fn serve(&mut self) -> Option<Fenced> {
         loop {
+            let wake_at = self.blocked.front().map_or(self.trim_at, |(due, _)| self.trim_at.min(*due));
             if self.waiting.is_empty()
-                && let Ok(entry) = timeout_at(self.trim_at, self.inbox.recv()).await
+                && let Ok(entry) = timeout_at(wake_at, self.inbox.recv()).await
             {
                 self.waiting.push_back(entry?);
             }
             let started = Instant::now();
-            while let Some((_, entry)) = self.blocked.pop_front_if(|(due, _)| *due <= started) {
-                // Alone, so that the others wait only once if it is still blocked.
+            if let Some((_, entry)) = self.blocked.pop_front_if(|(due, _)| *due <= started) {
+                // Alone and one in a round, so that the others wait only once however many are still blocked.
                 self.commit(vec![entry], None).await.ok()?;
             }
             let trim = (started >= self.trim_at).then(|| {
@@ -149,6 +150,12 @@ impl Writer {
                     tracing::error!(%error, "this node may write no more");
                     self.shared.rewound.store(verdict == Verdict::Rewound, Ordering::Relaxed);
                     return Err(Fenced);
+                }
+                // Finding the blocked change by halving would make all lines wait at each step.
+                Verdict::Contention if piece.len() > 1 && piece.iter().any(|entry| entry.write.is_change()) => {
+                    let changes: Vec<_> = piece.extract_if(.., |entry| entry.write.is_change()).collect();
+                    changes.into_iter().rev().for_each(|entry| self.blocked.push_front((Instant::now(), entry)));
+                    pieces.push(piece);
                 }
                 _ if piece.len() > 1 => {
                     let second = piece.split_off(piece.len() / 2);
@@ -225,6 +232,7 @@ impl Writer {
 
     fn committed(&mut self, batch: Vec<Entry>, mut placements: HashMap<TurnId, Placement>) {
         self.number += 1;
+        self.shared.written.store(self.number, Ordering::Relaxed);
         for Entry { write, answer } in batch {
             self.last_used = self.number;
             match &write {
@@ -257,6 +265,10 @@ impl Write {
             Self::Append { turn, .. } => *turn,
             Self::Change(slot, _) => slot.turn,
         }
+    }
+
+    fn is_change(&self) -> bool {
+        matches!(self, Self::Change(..))
     }
 
     fn is_admission(&self) -> bool {

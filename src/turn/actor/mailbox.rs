@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::TurnActor;
 use crate::{
-    model::{Answer, Code, Event, Prompt, Refusal, Steer},
+    model::{Answer, Code, Event, Failure, Prompt, Refusal, Steer},
     producer::{Control, ControlError},
     turn::{
         Steering,
@@ -25,6 +25,8 @@ pub enum Order {
     Apply(Input),
     /// Stop if the node that holds this turn was declared dead.
     CheckFence,
+    /// The node is about to stop. A turn that can be resumed is left for another node, and any other fails.
+    Evict(Failure),
     /// The thread's queue has changed.
     ReadQueue,
 }
@@ -54,6 +56,11 @@ impl Handler<Order> for TurnActor {
                 ctx.stop();
             }
             Order::CheckFence => {}
+            Order::Evict(_) if self.machine.is_resumable() => {
+                self.seat.vacate();
+                ctx.stop();
+            }
+            Order::Evict(failure) => self.apply(Input::Fail(failure)),
             Order::ReadQueue => self.read_queue(ctx, true),
         }
     }

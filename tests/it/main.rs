@@ -3,6 +3,7 @@
 mod asks;
 mod cases;
 mod chat;
+mod cluster;
 mod embedded;
 mod failover;
 mod files;

@@ -5,6 +5,7 @@ pub mod collector;
 pub mod node;
 pub mod postgres;
 pub mod product;
+pub mod proxy;
 pub mod upstream;
 
 use std::time::Duration;

@@ -1,0 +1,58 @@
+//! What keeps a node and its database within bounds.
+
+use serde_json::json;
+
+use super::{begin, ends, propose, until_count};
+use crate::support::{World, assert_has, eventually};
+
+#[actix_web::test]
+async fn a_full_node_refuses_new_turns_and_serves_those_that_it_has() {
+    let World { api, product, database, .. } = &World::with("[node]\nmax_turns = 2").await;
+    let mut turns = [begin(api, product, "a").await, begin(api, product, "b").await];
+    let refusal = propose(api, "c").await;
+    assert!(refusal.headers.contains_key("retry-after"), "{refusal:?}");
+    assert!(refusal.refused(503, "OVERLOADED").contains("node.max_turns"));
+    assert_eq!(database.count("threads").await, 2);
+    api.get("/readyz").await.expect(200);
+
+    for (stream, call) in &mut turns {
+        call.text("two").done();
+        ends(api, stream, "complete", "one two").await;
+    }
+    propose(api, "c").await.expect(202);
+}
+
+#[actix_web::test]
+async fn an_expired_log_is_deleted_and_its_replay_says_so() {
+    let World { api, product, database, .. } = &World::with("[turns]\nreplay_for = \"1s\"").await;
+    // Older than the other, and with a segment, but still running.
+    let (mut running, call) = begin(api, product, "running").await;
+    let long = "x".repeat(100_000);
+    call.text(&long);
+    running.until_text(&long).await;
+    product.echo();
+    let request = json!({ "threadId": "t", "content": "Hi", "turnId": "key" });
+    let mut old = api.chat(request.clone()).await;
+    old.finish().await;
+    // More segments than one batch takes.
+    let pad =
+        format!("INSERT INTO segments SELECT 'acme', '{}', n, n - 1, '' FROM generate_series(100, 2600) n", old.turn);
+    database.sql.batch_execute(&pad).await.unwrap();
+
+    until_count(database, &format!("segments WHERE turn_id = '{}'", old.turn), 0).await;
+    api.get(&format!("/api/chat/replay/{}", old.turn)).await.refused(410, "REPLAY_EXPIRED");
+    api.post("/api/chat", request).await.refused(410, "REPLAY_EXPIRED");
+    assert_has(&api.receipt(&old.turn).await, json!({ "status": "complete", "finalText": "You said: Hi" }));
+    assert_has(&api.messages("t").await[1], json!({ "content": "You said: Hi" }));
+    api.replay(&running.turn, 0).await.until_text(&long).await;
+}
+
+#[actix_web::test]
+async fn an_idle_turn_pins_nothing_in_the_journal() {
+    let World { api, product, database, .. } = &World::start().await;
+    let (mut stream, call) = begin(api, product, "t").await;
+    let is_empty = async || (database.count("journal WHERE frames <> ''").await == 0).then_some(());
+    eventually("the journal to be trimmed", is_empty).await;
+    call.done();
+    ends(api, &mut stream, "complete", "one ").await;
+}

@@ -71,7 +71,7 @@ export function start(t: TestContext, command: string, args: string[], options: 
       return url
     })
 
-  return { output, ended, ready, listening }
+  return { child, output, ended, ready, listening }
 }
 
 /** Runs a command that must succeed, and returns its standard output. */

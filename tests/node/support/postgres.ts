@@ -1,16 +1,17 @@
-// A throwaway PostgreSQL with PgBouncer before it.
-import { execFileSync } from 'node:child_process'
+// A throwaway PostgreSQL, alone or with PgBouncer before it.
+import { execFile, execFileSync } from 'node:child_process'
 import { globSync } from 'node:fs'
 import { chown, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { TestContext } from 'node:test'
+import { promisify } from 'node:util'
 import { run, start } from './child.ts'
 import { scratchDir } from './cleanup.ts'
 import { freePort } from './net.ts'
 
 // Debian and Homebrew keep the server's programs off PATH.
 const folders = globSync(['/usr/lib/postgresql/*/bin/initdb', '/{opt/homebrew,usr/local}/opt/postgresql@*/bin/initdb'])
-const program = (name: string) => (folders[0] ? join(folders[0], '..', name) : name)
+export const program = (name: string) => (folders[0] ? join(folders[0], '..', name) : name)
 
 /** Both servers refuse to run as root. */
 function serverUser() {
@@ -19,19 +20,52 @@ function serverUser() {
   return { uid, gid }
 }
 
-/** Returns the URL of an empty database, pooled by transaction and without prepared statements. */
-export async function startPooledPostgres(t: TestContext) {
+export const urlAt = (port: number) => `postgres://turnd@127.0.0.1:${port}/postgres`
+
+/** Runs one statement, and returns a line for each row. */
+async function query(port: number, sql: string) {
+  const args = ['-XAtc', sql, urlAt(port)]
+  const { stdout } = await promisify(execFile)(program('psql'), args, { maxBuffer: 1 << 28 })
+  return stdout.split('\n').slice(0, -1)
+}
+
+const answers = (port: number) => () => query(port, 'SELECT 1')
+
+/** Without `fsync`, it survives a crash of its own but not one of the machine. */
+export async function startPostgres(t: TestContext, { fsync = false } = {}) {
   const cwd = await scratchDir(t)
   const user = serverUser()
   if (user) await chown(cwd, user.uid, user.gid)
   const options = { cwd, ...user, stopSignal: 'SIGQUIT' } as const
-  const [serverPort, poolPort] = [await freePort(), await freePort()]
-  const urlAt = (port: number) => `postgres://turnd@127.0.0.1:${port}/postgres`
-  const answers = (port: number) => () => execFileSync(program('psql'), ['-Xc', 'SELECT 1', urlAt(port)], { stdio: 'pipe' })
+  const port = await freePort()
 
   await run(t, program('initdb'), ['-D', 'data', '-U', 'turnd', '-A', 'trust', '-E', 'UTF8', '--no-locale', '--no-sync'], options)
-  const serverArgs = ['-D', 'data', '-h', '127.0.0.1', '-p', `${serverPort}`, '-k', '', '-c', 'fsync=off']
-  await start(t, program('postgres'), serverArgs, options).ready(answers(serverPort))
+  const args = ['-D', 'data', '-h', '127.0.0.1', '-p', `${port}`, '-k', '', '-N', '300', '-c', `fsync=${fsync}`]
+  let server = start(t, program('postgres'), args, options)
+  await server.ready(answers(port))
+  return {
+    port,
+    options,
+    query: (sql: string) => query(port, sql),
+    /** SIGINT shuts it down, and SIGQUIT crashes it. */
+    async stop(signal: 'SIGINT' | 'SIGQUIT') {
+      server.child.kill(signal)
+      await server.ended
+    },
+    async resume() {
+      server = start(t, program('postgres'), args, options)
+      await server.ready(answers(port))
+    },
+  }
+}
+
+export type Postgres = Awaited<ReturnType<typeof startPostgres>>
+
+/** Returns the URL of an empty database, pooled by transaction and without prepared statements. */
+export async function startPooledPostgres(t: TestContext) {
+  const { port: serverPort, options } = await startPostgres(t)
+  const { cwd } = options
+  const poolPort = await freePort()
 
   // Versions before 1.21 track no prepared statements, and refuse the setting that turns that off.
   const [major, minor] = /(\d+)\.(\d+)/.exec(await run(t, 'pgbouncer', ['--version']))!.slice(1).map(Number)

@@ -9,7 +9,7 @@ import { CHECKOUT } from './paths.ts'
 
 export const TURND = resolve(process.env.TURND_BIN ?? join(CHECKOUT, 'target/debug/turnd'))
 export const TENANT = 'acme'
-const ADMIN_KEY = 'an-admin-key-for-the-node-suites-only'
+export const ADMIN_KEY = 'an-admin-key-for-the-node-suites-only'
 
 type Options = { config?: string; env?: NodeJS.ProcessEnv; binary?: string }
 
@@ -24,8 +24,8 @@ export async function startNode(t: TestContext, { config, env, binary = TURND }:
   return start(t, binary, args, { cwd, env: { TURND_ADMIN_KEY: ADMIN_KEY, ...env } }).listening('stderr')
 }
 
-export async function createTenant(url: string) {
-  const { apiKey } = await new Api(url, ADMIN_KEY).json('/admin/tenants', { id: TENANT })
+export async function createTenant(url: string, id = TENANT) {
+  const { apiKey } = await new Api(url, ADMIN_KEY).json('/admin/tenants', { id })
   return new Api(url, apiKey)
 }
 

@@ -69,7 +69,7 @@ test(`every promise holds through faults (seed ${SEED})`, async (t) => {
     while (goesOn()) {
       if (deck.length === 0) deck.push(...random.shuffled(Object.keys(FAULTS)))
       const [kind, site] = [deck.pop()!, random.pick([...unharmed])]
-      const [pause, ms] = [random.between(200, LEASE_MS), random.between(100, 2 * LEASE_MS)]
+      const [pause, ms] = [random.between(100, LEASE_MS / 2), random.between(100, 2 * LEASE_MS)]
       unharmed.delete(site)
       faults += 1
       await sleep(pause)

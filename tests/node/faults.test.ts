@@ -57,14 +57,15 @@ test(`every promise holds through faults (seed ${SEED})`, async (t) => {
 
   const done: Record<string, number> = {}
   let faults = 0
-  const goesOn = () => !t.signal.aborted && evidence.violations.length === 0 && (faults < LEAST_FAULTS || evidence.questions.size < LEAST_TURNS)
+  const isEnough = () => faults >= LEAST_FAULTS && evidence.questions.size >= LEAST_TURNS
+  const goesOn = () => !isEnough() && evidence.violations.length === 0 && !t.signal.aborted
 
   // Each round deals every kind of fault once. Two are under way at a time, on different nodes.
   const random = new Random(SEED)
   const deck: string[] = []
   const unharmed = new Set(sites)
-  let database: Promise<unknown> = Promise.resolve()
-  const whileDatabaseIsUp = <T>(work: () => Promise<T>) => (database = database.then(work))
+  let database = Promise.resolve()
+  const whileDatabaseIsUp = (work: () => Promise<void>) => (database = database.then(work))
   async function harm() {
     while (goesOn()) {
       if (deck.length === 0) deck.push(...random.shuffled(Object.keys(FAULTS)))

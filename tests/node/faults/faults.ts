@@ -9,7 +9,7 @@ export const LEASE_MS = 2000
 /** A node, its way to the database, and the other nodes' way to it. */
 export type Site = { member: Member; toDatabase: Link; fromPeers: Link }
 
-type Scene = Site & { postgres: Postgres; ms: number; whileDatabaseIsUp: <T>(work: () => Promise<T>) => Promise<T> }
+type Scene = Site & { postgres: Postgres; ms: number; whileDatabaseIsUp: (work: () => Promise<void>) => Promise<void> }
 
 async function during(ms: number, link: Link, harm: (link: Link) => void) {
   harm(link)

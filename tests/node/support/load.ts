@@ -60,7 +60,7 @@ turn_complete = "${url}/complete"
 `
 }
 
-const agent = new Agent({ keepAlive: true, noDelay: true })
+const agent = new Agent({ keepAlive: true })
 
 /** GETs, or POSTs if there is a body. The connection is given up after `silenceMs` without a byte. */
 export function open(api: Api, path: string, body?: Json, silenceMs = 60_000) {

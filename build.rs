@@ -1,5 +1,7 @@
-//! The migrations are embedded by a macro, which does not notice a new file.
+//! These folders are embedded by macros, which do not notice a new file.
 
 fn main() {
-    println!("cargo::rerun-if-changed=migrations");
+    for folder in ["migrations", "console", "client"] {
+        println!("cargo::rerun-if-changed={folder}");
+    }
 }

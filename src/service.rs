@@ -121,11 +121,14 @@ impl Turnd {
         Ok(self.app.keys.create_tenant(id).await?)
     }
 
-    /// Serves turnd's routes alone until `stop` ends, and then shuts down.
+    /// Serves turnd's routes and the console until `stop` ends, and then shuts down.
     pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
         let this = self.clone();
         let app = move || {
-            actix_web::App::new().configure(|routes| this.mount(routes)).default_service(web::to(http::unknown_route))
+            actix_web::App::new()
+                .configure(|routes| this.mount(routes))
+                .configure(http::console::routes)
+                .default_service(web::to(http::unknown_route))
         };
         let server = HttpServer::new(app)
             .on_connect(http::on_connect)

@@ -145,7 +145,9 @@ async fn welcome(turnd: &Turnd, mut own: Credentials, data_dir: &Path) -> Result
     let mut text =
         format!("\nThe admin key and the first tenant's key are in {}\n", Credentials::path(data_dir).display());
     if let Some(key) = own.api_key.filter(|_| is_first_run || stderr().is_terminal()) {
-        let url = own.url;
+        let (url, admin_key) = (own.url, own.admin_key);
+        // A browser sends no fragment, so the keys reach no proxy's log.
+        text += &format!("\nThe console, signed in:\n\n  {url}#key={key}&admin={admin_key}\n");
         text += &format!(
             "\nTry `turnd chat`, or:\n\n  curl -N {url}api/chat -H 'Authorization: Bearer {key}' \
              -H 'Content-Type: application/json' -d '{{\"threadId\":\"hello\",\"content\":\"Hello\"}}'\n"

@@ -3,6 +3,7 @@
 mod access;
 mod admin;
 mod chat;
+pub mod console;
 mod extract;
 mod files;
 mod interactions;

@@ -212,9 +212,16 @@ CREATE TABLE outbox (
 ) WITH (vacuum_truncate = false);
 CREATE INDEX outbox_due ON outbox (tenant, due_at) WHERE due_at IS NOT NULL;
 
--- Compressing on the way in would cost more than all the rest of a flush.
-ALTER TABLE journal ALTER frames SET STORAGE EXTERNAL;
-ALTER TABLE segments ALTER lines SET STORAGE EXTERNAL;
-ALTER TABLE messages ALTER body SET STORAGE EXTERNAL;
-ALTER TABLE turns ALTER receipt SET STORAGE EXTERNAL;
-ALTER TABLE locks ALTER request SET STORAGE EXTERNAL;
+-- lz4 costs less than writing the bytes that it saves. The default method would cost more than the rest of a flush,
+-- so a server that was built without lz4 stores these columns as they are.
+DO $$
+DECLARE
+    has_lz4 boolean := (SELECT 'lz4' = ANY (enumvals) FROM pg_settings WHERE name = 'default_toast_compression');
+    bulky text;
+BEGIN
+    FOREACH bulky IN ARRAY ARRAY[
+        'journal ALTER frames', 'segments ALTER lines', 'messages ALTER body', 'turns ALTER receipt', 'locks ALTER request'
+    ] LOOP
+        EXECUTE 'ALTER TABLE ' || bulky || CASE WHEN has_lz4 THEN ' SET COMPRESSION lz4' ELSE ' SET STORAGE EXTERNAL' END;
+    END LOOP;
+END $$;

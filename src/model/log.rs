@@ -21,7 +21,9 @@ pub struct Chunk {
 impl Chunk {
     /// Numbers and serialises events.
     pub fn of(after: Seq, events: &[Event]) -> Self {
-        let mut bytes = Vec::with_capacity(64 * events.len());
+        let mut bytes = Vec::with_capacity(
+            events.iter().map(|event| if let Event::Text(delta) = event { 48 + delta.text.len() } else { 128 }).sum(),
+        );
         for (seq, event) in (after + 1..).zip(events) {
             event.write_line(seq, &mut bytes);
         }
@@ -50,7 +52,9 @@ impl Chunk {
 
     /// The lines that come after `seq`.
     pub fn since(mut self, seq: Seq) -> Self {
-        if let Some(skipped) = seq.min(self.last).checked_sub(self.after + 1) {
+        if seq >= self.last {
+            return Self { after: self.last, last: self.last, bytes: Bytes::new() };
+        } else if let Some(skipped) = seq.checked_sub(self.after + 1) {
             let end = memchr::memchr_iter(b'\n', &self.bytes).nth(skipped as usize);
             self.bytes = self.bytes.slice(end.map_or(self.bytes.len(), |end| end + 1)..);
             self.after += skipped + 1;

@@ -2,10 +2,7 @@
 //!
 //! Publishing never waits for a reader and keeps nothing for one. A reader that falls behind reads the database.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::sync::watch;
@@ -33,8 +30,11 @@ pub struct Feed {
 
 #[derive(Default)]
 struct Tail {
-    /// The lines up to `last`.
-    chunks: VecDeque<Chunk>,
+    /// The newest lines, which end at `last`. A reader that keeps up needs no others.
+    latest: Chunk,
+    /// The lines between `earlier_after` and those.
+    earlier: Vec<u8>,
+    earlier_after: Seq,
     last: Seq,
     settled: bool,
     /// The latest heartbeat, and a count of them.
@@ -79,9 +79,18 @@ impl Publisher {
     pub fn publish(&mut self, chunk: Chunk, forget: Seq, now: Instant) {
         (self.silent_since, self.ticks) = (now, 0);
         self.tail.send_modify(|tail| {
-            while tail.chunks.pop_front_if(|old| old.last <= forget).is_some() {}
             (tail.last, tail.settled) = (chunk.last, chunk.is_final());
-            tail.chunks.push_back(chunk);
+            let previous = std::mem::replace(&mut tail.latest, chunk);
+            if forget > tail.earlier_after && !tail.earlier.is_empty() {
+                let bytes = std::mem::take(&mut tail.earlier).into();
+                let kept = Chunk { after: tail.earlier_after, last: previous.after, bytes }.since(forget);
+                (tail.earlier, tail.earlier_after) = (kept.bytes.to_vec(), kept.after);
+            }
+            let previous = previous.since(forget);
+            if tail.earlier.is_empty() {
+                tail.earlier_after = previous.after;
+            }
+            tail.earlier.extend_from_slice(&previous.bytes);
         });
     }
 
@@ -139,21 +148,19 @@ impl Feed {
     }
 
     pub fn try_read(&mut self, seq: Seq) -> Option<Reading> {
-        /// A reader that is catching up takes about this much at a time.
-        const SLICE_BYTES: usize = 64 * 1024;
         let tail = self.tail.borrow_and_update();
         let new_beat = std::mem::replace(&mut self.beat, tail.beat.0) != tail.beat.0;
         if seq >= tail.last {
             let heartbeat = new_beat.then(|| Reading::Heartbeat(tail.beat.1.clone()));
             return if tail.settled { Some(Reading::Ended(tail.last)) } else { heartbeat };
         }
-        let mut bytes = 0;
-        let unread = tail.chunks.range(tail.chunks.partition_point(|chunk| chunk.last <= seq)..);
-        let slice = unread.take_while(|chunk| {
-            bytes += chunk.bytes.len();
-            bytes == chunk.bytes.len() || bytes <= SLICE_BYTES
-        });
-        let lines = Chunk::join(slice).filter(|lines| lines.after <= seq);
-        Some(lines.map_or(Reading::Behind, |lines| Reading::Lines(lines.since(seq))))
+        let lines = match tail.latest.after {
+            after if seq >= after && !tail.latest.is_empty() => tail.latest.clone(),
+            last if seq >= tail.earlier_after && !tail.earlier.is_empty() => {
+                Chunk { after: tail.earlier_after, last, bytes: Bytes::copy_from_slice(&tail.earlier) }
+            }
+            _ => return Some(Reading::Behind),
+        };
+        Some(Reading::Lines(lines.since(seq)))
     }
 }

@@ -65,13 +65,8 @@ pub fn too_large(limit: usize) -> ProducerError {
     ProducerError::new(ErrorKind::TooLarge, message)
 }
 
-pub fn unreachable(error: reqwest::Error) -> ProducerError {
-    ProducerError::new(ErrorKind::Unavailable, "The producer could not be reached.").with_detail(causes(error))
-}
-
-/// The error and all beneath it. The URL is left out, as it may hold a key.
-pub fn causes(error: reqwest::Error) -> String {
-    format!("{:#}", anyhow::Error::new(error.without_url()))
+pub fn unreachable(error: anyhow::Error) -> ProducerError {
+    ProducerError::new(ErrorKind::Unavailable, "The producer could not be reached.").with_detail(format!("{error:#}"))
 }
 
 /// A response that is not a 2xx.

@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, TryFutureExt, stream::BoxStream};
+use futures_util::{Stream, StreamExt, TryFutureExt};
 use reqwest::RequestBuilder;
 use tokio::time::{Sleep, sleep, timeout};
 use url::Url;
@@ -32,6 +32,7 @@ pub use self::{
     text::JsonText,
 };
 use super::{ErrorKind, Output, OutputStream, ProducerError};
+use crate::outbound;
 
 /// How long a whole answer waits for what may follow it, such as its usage.
 const TRAILER_WAIT: Duration = Duration::from_secs(2);
@@ -75,9 +76,14 @@ impl Upstream {
     pub fn stream<D: Decoder>(&self, request: RequestBuilder, decoder: D) -> OutputStream {
         let upstream = self.clone();
         let connect = async move {
-            let response = upstream.send(request).await?;
+            let response =
+                outbound::stream(request).await.map_err(|error| upstream.scrub(failure::unreachable(error)))?;
+            if !response.status().is_success() {
+                let response = response.map(reqwest::Body::wrap_stream).into();
+                return Err(upstream.scrub(Box::pin(failure::refused(response)).await));
+            }
             Ok(Reader {
-                body: Some(response.bytes_stream().boxed()),
+                body: Some(response.into_body()),
                 chunk: Bytes::new(),
                 framer: Framer::new(D::FORMAT, upstream.event_bytes),
                 decoder,
@@ -96,7 +102,7 @@ impl Upstream {
         match request.send().await {
             Ok(response) if response.status().is_success() => Ok(response),
             Ok(response) => Err(self.scrub(failure::refused(response).await)),
-            Err(error) => Err(self.scrub(failure::unreachable(error))),
+            Err(error) => Err(self.scrub(failure::unreachable(error.without_url().into()))),
         }
     }
 
@@ -115,7 +121,7 @@ pub fn check_url(setting: &str, url: &Url) -> Result<()> {
 /// The outputs of one response. It decodes a frame only when asked for an output, so nothing piles up in it.
 struct Reader<D> {
     /// `None` once the attempt is over, and only `out` and `failure` are left to yield.
-    body: Option<BoxStream<'static, reqwest::Result<Bytes>>>,
+    body: Option<outbound::Body>,
     /// What the framer has not yet seen of the last read.
     chunk: Bytes,
     framer: Framer,
@@ -175,7 +181,7 @@ impl<D: Decoder> Reader<D> {
                 self.chunk = chunk;
                 Ok(())
             }
-            Some(Err(error)) => self.end(failure::causes(error)),
+            Some(Err(error)) => self.end(format!("{:#}", anyhow::Error::new(error))),
             None => self.end("the body ended without a closing event".into()),
         })
     }
@@ -199,7 +205,7 @@ impl<D: Decoder> Reader<D> {
 
     /// An HTTP/1 connection is used again only if its body was read to the end.
     fn release_connection(&mut self) {
-        if let Some(body) = self.body.take() {
+        if let Some(body) = self.body.take().filter(|body| body.size_hint().1 != Some(0)) {
             tokio::spawn(timeout(REUSE_WAIT, body.take(16).count()));
         }
     }

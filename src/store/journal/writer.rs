@@ -19,8 +19,11 @@ use crate::{
     telemetry::metrics::METRICS,
 };
 
-/// Under load, flushes start this far apart, so that each one carries more.
-const GATHER: Duration = Duration::from_millis(2);
+/// Under load, flushes start this far apart, so that each one carries more. A flush costs as much as 40 tokens, and
+/// this is less than a frame of a screen. The wait shrinks with the share of writes that someone is blocked on.
+const GATHER: Duration = Duration::from_millis(12);
+/// A write of this size comes from a producer that is faster than the commits.
+const BULK_BYTES: usize = 16 * 1024;
 /// A batch of this many writes means that the node is under load.
 const BUSY: usize = 3;
 /// Bounds on a batch, which keep each flush short.
@@ -92,12 +95,13 @@ impl Writer {
             });
             let trim = trim.filter(|keep_from| *keep_from > self.oldest && self.last_used >= self.oldest);
             let batch = self.next_batch();
-            let busy = batch.len() >= BUSY;
+            let patient = batch.iter().filter(|entry| entry.write.is_patient()).count();
+            let gather = (patient >= BUSY).then(|| GATHER.mul_f64((patient as f64 / batch.len() as f64).powi(4)));
             if !batch.is_empty() || trim.is_some() {
                 self.commit(batch, trim).await.ok()?;
             }
-            if busy && self.waiting.is_empty() {
-                sleep_until(started + GATHER).await;
+            if let Some(gather) = gather.filter(|gather| self.waiting.is_empty() && started.elapsed() < *gather) {
+                sleep_until(started + gather).await;
             }
         }
     }
@@ -269,6 +273,15 @@ impl Write {
 
     fn is_change(&self) -> bool {
         matches!(self, Self::Change(..))
+    }
+
+    /// Whether it only carries a stream's next few words.
+    fn is_patient(&self) -> bool {
+        let streams = match self {
+            Self::Append { .. } => true,
+            Self::Change(_, change) => matches!(**change, Change::Checkpoint { .. }),
+        };
+        streams && self.size() < BULK_BYTES
     }
 
     fn is_admission(&self) -> bool {

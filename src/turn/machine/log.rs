@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
 use crate::{
     model::{Chunk, Event, Fold, Seq},
     seam::StreamRules,
@@ -23,7 +25,9 @@ pub struct Log {
     /// Events that have no `seq` yet, and may still merge.
     pending: Vec<Event>,
     /// The lines after `segmented`.
-    lines: Vec<Chunk>,
+    lines: Vec<u8>,
+    /// Where in `lines` those after `sent` begin.
+    unsent: usize,
     sealed: Seq,
     sent: Seq,
     committed: Seq,
@@ -57,8 +61,9 @@ impl Log {
             self.lines.clear();
         } else {
             self.journaled_at = Some(now);
-            self.lines.push(chunk);
+            self.lines.extend_from_slice(&chunk.bytes);
         }
+        self.unsent = self.lines.len();
     }
 
     pub fn push(&mut self, event: Event) {
@@ -82,12 +87,10 @@ impl Log {
 
     /// Numbers the pending events, and returns the last `seq`.
     pub fn seal(&mut self) -> Seq {
-        if !self.pending.is_empty() {
-            self.lines.push(Chunk::of(self.sealed, &self.pending));
-            for event in self.pending.drain(..) {
-                self.sealed += 1;
-                self.fold.apply(self.sealed, &event);
-            }
+        for event in self.pending.drain(..) {
+            self.sealed += 1;
+            event.write_line(self.sealed, &mut self.lines);
+            self.fold.apply(self.sealed, &event);
         }
         self.sealed
     }
@@ -95,23 +98,23 @@ impl Log {
     /// The lines that were never sent, for the journal.
     pub fn send_new(&mut self, now: Instant) -> Chunk {
         self.journaled_at.get_or_insert(now);
-        self.send(false)
+        self.seal();
+        let new = Bytes::copy_from_slice(&self.lines[self.unsent..]);
+        self.send(new, false)
     }
 
     /// All lines that are in no segment, for a new one.
     pub fn send_segment(&mut self) -> Chunk {
         self.journaled_at = None;
-        let new = self.send(true);
-        let segment = if new.after == self.segmented { None } else { Chunk::join(&self.lines) };
-        self.lines.clear();
-        segment.unwrap_or(new)
+        self.seal();
+        let bytes = Bytes::from(std::mem::take(&mut self.lines));
+        self.send(bytes.slice(self.unsent..), true);
+        Chunk { after: self.segmented, last: self.sealed, bytes }
     }
 
-    fn send(&mut self, segment: bool) -> Chunk {
-        self.seal();
-        let unsent = &self.lines[self.lines.partition_point(|chunk| chunk.last <= self.sent)..];
-        let new = Chunk::join(unsent).unwrap_or(Chunk { after: self.sent, last: self.sent, ..Chunk::default() });
-        (self.sent, self.sent_bytes) = (self.sealed, self.bytes);
+    fn send(&mut self, bytes: Bytes, segment: bool) -> Chunk {
+        let new = Chunk { after: self.sent, last: self.sealed, bytes };
+        (self.sent, self.sent_bytes, self.unsent) = (self.sealed, self.bytes, self.lines.len());
         self.in_flight = Some(InFlight { new: new.clone(), segment });
         new
     }

@@ -30,6 +30,8 @@ use crate::{
     seam::StreamRules,
 };
 
+const OPENING_HOLD: std::time::Duration = std::time::Duration::from_millis(25);
+
 /// Something that happened.
 #[derive(Debug)]
 pub enum Input {
@@ -151,6 +153,8 @@ pub struct Turn {
     steering: Option<String>,
     /// Whether the journal, and the lock's row, lack the latest progress.
     progress_due: (bool, bool),
+    /// Until when the opening lines wait for the first output, so that one commit takes both.
+    hold_until: Option<Instant>,
     draining: bool,
     ends_at: Instant,
     effects: VecDeque<Effect>,
@@ -167,6 +171,7 @@ impl Turn {
             steered: Vec::new(),
             steering: None,
             progress_due: (false, false),
+            hold_until: Some(started + OPENING_HOLD),
             draining: false,
             ends_at: started + plan.max_duration,
             effects: VecDeque::new(),
@@ -178,7 +183,7 @@ impl Turn {
 
     /// Rebuilds a new turn from what was committed: its progress, and its log with the last line of its segments.
     pub fn restore(&mut self, progress: Option<&str>, log: Vec<Chunk>, segmented: Seq, now: Instant) {
-        self.progress_due.1 = true;
+        (self.progress_due.1, self.hold_until) = (true, None);
         self.chain.progress = progress.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
         for chunk in log {
             for (seq, event) in chunk.events() {
@@ -202,6 +207,9 @@ impl Turn {
     }
 
     pub fn apply(&mut self, input: Input, now: Instant) {
+        if self.hold_until.is_some() && !matches!(input, Input::Opened | Input::Prepared { .. }) {
+            self.hold_until.take_if(|until| *until <= now || !matches!(input, Input::Tick));
+        }
         match input {
             Input::Committed => self.committed(now),
             Input::Concluded(failure) => self.close(failure),
@@ -298,7 +306,7 @@ impl Turn {
         if release || self.log.needs_segment(now) {
             self.progress_due = (false, false);
             Some(Write::Checkpoint { progress: progress(for_lock), lines: self.log.send_segment(), release })
-        } else if self.log.has_unsent() || for_journal {
+        } else if (self.log.has_unsent() || for_journal) && self.hold_until.is_none() {
             self.progress_due.0 = false;
             Some(Write::Append { progress: progress(for_journal), lines: self.log.send_new(now) })
         } else {
@@ -318,10 +326,17 @@ impl Turn {
         }
         let pause = if let Phase::Pausing { until, .. } = self.phase { Some(until) } else { None };
         let pause = pause.filter(|_| self.log.is_committed());
-        [Some(self.ends_at), pause, self.silence_deadline(), self.asks.deadline(), self.log.segment_deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            Some(self.ends_at),
+            self.hold_until,
+            pause,
+            self.silence_deadline(),
+            self.asks.deadline(),
+            self.log.segment_deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Whether a rebuilt turn can go on.

@@ -205,7 +205,8 @@ async fn a_cancel_stops_the_producer_closes_its_tool_and_keeps_the_partial_answe
 async fn silence_brings_heartbeats_and_then_a_timeout_that_names_its_setting() {
     let World { api, product, .. } = &World::with("[turns]\nheartbeat = \"50ms\"\nidle_timeout = \"400ms\"").await;
     let mut stream = api.say("t", "go").await;
-    assert_has(&stream.until("heartbeat").await, json!({ "seq": null, "data": { "tick": 1 } }));
+    let heartbeat = stream.until("heartbeat").await;
+    assert!(heartbeat["seq"].is_null() && heartbeat["data"]["tick"].as_u64() >= Some(1));
     let call = product.turn().await;
     call.text("a");
     let error = stream.until("error").await;

@@ -132,7 +132,7 @@ async fn the_relay_takes_no_credential_of_a_client() {
 }
 
 #[actix_web::test]
-async fn heartbeats_carry_a_silent_turn_through_a_proxy_that_cuts_idle_connections() {
+async fn heartbeats_carry_silent_and_queued_turns_through_a_proxy_that_cuts_idle_connections() {
     let world = World::with("[turns]\nheartbeat = \"200ms\"").await;
     let other = world.second_node().await;
     let mut proxies = Vec::new();
@@ -143,9 +143,11 @@ async fn heartbeats_carry_a_silent_turn_through_a_proxy_that_cuts_idle_connectio
     }
     let mut own = proxies[0].0.say("t", "go").await;
     let mut relayed = proxies[1].0.replay(&own.turn, 0).await;
-    while own.until("heartbeat").await["data"]["elapsedMs"].as_u64() < Some(2500) {}
+    let mut queued = proxies[1].0.chat(json!({ "threadId": "t", "content": "next", "ifBusy": "queue" })).await;
+    while queued.until("heartbeat").await["data"]["elapsedMs"].as_u64() < Some(2500) {}
     world.product.turn().await.text("At last").done();
-    for stream in [&mut own, &mut relayed] {
+    world.product.turn().await.text("At last").done();
+    for stream in [&mut own, &mut relayed, &mut queued] {
         ends(&world.api, stream, "complete", "At last").await;
     }
 }

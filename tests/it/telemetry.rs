@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Database, Node, Product, World, assert_has, collector::Collector, eventually, node, product::Call,
+    Api, Database, Node, Product, World, assert_has, collector::Collector, eventually, node, product::Call,
 };
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
@@ -182,6 +182,26 @@ async fn a_takeover_links_to_the_span_before_it() {
 }
 
 #[actix_web::test]
+async fn a_queued_turn_stays_in_its_trace_and_an_unsampled_one_is_only_passed_on() {
+    let collector = Collector::http();
+    let World { api, product, node, .. } = &mut world("", &exporting_to(&collector.url)).await;
+    let unsampled =
+        Api::new(&api.url, &api.key).with_header("traceparent", &format!("00-{}-{CALLER}-00", "1".repeat(32)));
+    let _first = unsampled.say("t", "one").await;
+    let call = product.turn().await;
+    assert!(call.headers["traceparent"].starts_with("00-1111") && call.headers["traceparent"].ends_with("-00"));
+    let queued = json!({ "threadId": "t", "content": "two", "ifBusy": "queue" });
+    let turn = api.with_header("prefer", "respond-async").post("/api/chat", queued).await.expect(202);
+    product.echo();
+    call.text("Hello").done();
+    unsampled.settled(turn["turnId"].as_str().unwrap()).await;
+    stop(node).await;
+
+    let tree: Vec<_> = collector.tree(CALLER).into_iter().filter(|name| name.trim() != "admission").collect();
+    assert_eq!(tree, ["POST /api/chat", "  invoke_agent default", "    chat app"]);
+}
+
+#[actix_web::test]
 async fn content_is_exported_on_request_and_redacted() {
     let collector = Collector::http();
     let mut env = exporting_to(&collector.url);
@@ -202,6 +222,7 @@ async fn a_collector_that_never_answers_holds_up_neither_turns_nor_the_exit() {
     let mut env = exporting_to(&url);
     // An export outlasts the test's patience, and the queue overflows.
     env.extend([("OTEL_EXPORTER_OTLP_TIMEOUT", "600000"), ("OTEL_BSP_MAX_QUEUE_SIZE", "4")]);
+    env.push(("OTEL_EXPORTER_OTLP_METRICS_PROTOCOL", "grpc"));
     let World { api, product, node, .. } = &mut world("", &env).await;
     product.echo();
     for _ in 0..5 {

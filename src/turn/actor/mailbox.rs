@@ -10,6 +10,7 @@ use super::TurnActor;
 use crate::{
     model::{Answer, Code, Event, Failure, Prompt, Refusal, Steer},
     producer::{Control, ControlError},
+    telemetry::trace::InContext,
     turn::{
         Steering,
         machine::{Input, Steerable},
@@ -161,7 +162,7 @@ impl TurnActor {
         work: impl Future<Output = T> + 'static,
         act: impl FnOnce(&mut Self, T, &mut Context<Self>) + 'static,
     ) -> SpawnHandle {
-        ctx.spawn(work.into_actor(self).map(|result, this, ctx| {
+        ctx.spawn(work.with_context(self.trace.context()).into_actor(self).map(|result, this, ctx| {
             act(this, result, ctx);
             // `Drive` has already run in this round.
             ctx.notify(Order::Apply(Input::Tick));

@@ -151,7 +151,8 @@ impl Turnd {
         self.drain().await;
         handle.stop(true).await;
         self.stop().await;
-        Ok(failure.transpose()?.transpose()?.unwrap_or(()))
+        failure.transpose()?.transpose()?;
+        Ok(())
     }
 
     /// Drains and stops. A product that runs its own server calls this first, and stops that server afterwards.

@@ -21,9 +21,12 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(200);
 
-/// For each watched thread, when it was last updated.
+/// When a thread was last updated.
+type Updates = watch::Sender<Option<Timestamp>>;
+
+/// The threads that are watched.
 #[derive(Default)]
-pub struct Watchers(Mutex<HashMap<(TenantId, ThreadId), watch::Sender<Option<Timestamp>>>>);
+pub struct Watchers(Mutex<HashMap<(TenantId, ThreadId), Updates>>);
 
 /// A reader's place among the turns of a thread.
 pub struct ThreadWatch {

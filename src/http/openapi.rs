@@ -14,6 +14,8 @@ use super::{
 };
 use crate::model::{Object, Refusal, json::to_value};
 
+type Detail = Box<dyn FnOnce(&mut Operation)>;
+
 const JSON: &str = "application/json";
 
 /// One method of one path.
@@ -25,7 +27,7 @@ pub struct Route {
     /// As in `turnd::http::chat::start`.
     handler: &'static str,
     /// Only run when the document is asked for.
-    details: Vec<Box<dyn FnOnce(&mut Operation)>>,
+    details: Vec<Detail>,
 }
 
 impl Route {

@@ -35,9 +35,11 @@ use super::{AGENT, CONNECT_TIMEOUT, IDLE_TIMEOUT};
 /// The most that one read takes, and the most that a response's head may have.
 const READ_BYTES: usize = 64 * 1024;
 
+/// Connections that wait for their next request, by host and port, the newest last.
+type Idle = HashMap<Box<str>, Vec<(TcpStream, Instant)>>;
+
 thread_local! {
-    /// Connections that wait for their next request, by host and port, the newest last.
-    static IDLE: RefCell<HashMap<Box<str>, Vec<(TcpStream, Instant)>>> = RefCell::default();
+    static IDLE: RefCell<Idle> = RefCell::default();
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_BYTES].into());
 }
 
@@ -130,7 +132,7 @@ fn keep(peer: Box<str>, socket: TcpStream) {
 
 /// Runs while any connection is idle.
 async fn close_stale() {
-    let sweep = |idle: &mut HashMap<_, Vec<(TcpStream, Instant)>>| {
+    let sweep = |idle: &mut Idle| {
         idle.values_mut().for_each(|sockets| sockets.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT));
         idle.retain(|_, sockets| !sockets.is_empty());
         !idle.is_empty()

@@ -13,7 +13,6 @@ use super::{
     Engine, Feed, Steering,
     actor::mailbox::{Order, Respond, SteerTurn},
     admission::{self, Application, Proposal, Started},
-    machine::Input,
     recovery,
     registry::{Registry, Seat},
 };
@@ -234,7 +233,7 @@ impl Turns {
     /// Cancels a turn if it runs here. The caller has checked whose it is.
     pub fn cancel(&self, turn: TurnId) {
         if let Some(running) = self.shared.registry.get(turn) {
-            running.actor.do_send(Order::Apply(Input::Cancel));
+            running.actor.do_send(Order::Cancel);
         }
     }
 
@@ -257,7 +256,7 @@ impl Turns {
         let Shared { engine, seats, .. } = &self.shared;
         engine.draining.store(true, Ordering::SeqCst);
         seats.close();
-        self.tell_all(|| Order::Apply(Input::HandOver));
+        self.tell_all(|| Order::HandOver);
         if tokio::time::timeout(grace, seats.wait()).await.is_err() {
             let why = "The node shut down before the answer was finished (node.drain).";
             self.tell_all(|| Order::Evict(Failure::new("NODE_LOST", why)));

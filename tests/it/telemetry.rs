@@ -149,7 +149,7 @@ async fn a_request_without_a_valid_traceparent_begins_a_trace() {
         let mut stream = api.say(&thread.to_string(), "hi").await;
         let call = product.turn().await;
         let parent = &call.headers["traceparent"];
-        assert!(valid.is_match(&parent) && *parent != zero && seen.insert(parent.clone()), "{parent}");
+        assert!(valid.is_match(parent) && *parent != zero && seen.insert(parent.clone()), "{parent}");
         call.text("Hello").done();
         stream.finish().await;
     }

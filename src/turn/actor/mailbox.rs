@@ -23,7 +23,11 @@ const PREVIEW_BYTES: usize = 500;
 #[derive(Message)]
 #[rtype("()")]
 pub enum Order {
-    Apply(Input),
+    Cancel,
+    /// The node is draining.
+    HandOver,
+    /// Look for something to do.
+    Wake,
     /// Stop if the node that holds this turn was declared dead.
     CheckFence,
     /// The node is about to stop. A turn that can be resumed is left for another node, and any other fails.
@@ -51,7 +55,9 @@ impl Handler<Order> for TurnActor {
 
     fn handle(&mut self, order: Order, ctx: &mut Context<Self>) {
         match order {
-            Order::Apply(input) => self.apply(input),
+            Order::Cancel => self.apply(Input::Cancel),
+            Order::HandOver => self.apply(Input::HandOver),
+            Order::Wake => self.apply(Input::Tick),
             Order::CheckFence if self.seat.journal.fenced().is_cancelled() => {
                 self.seat.vacate();
                 ctx.stop();
@@ -165,7 +171,7 @@ impl TurnActor {
         ctx.spawn(work.with_context(self.trace.context()).into_actor(self).map(|result, this, ctx| {
             act(this, result, ctx);
             // `Drive` has already run in this round.
-            ctx.notify(Order::Apply(Input::Tick));
+            ctx.notify(Order::Wake);
         }))
     }
 }

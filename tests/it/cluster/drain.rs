@@ -80,7 +80,7 @@ async fn a_rolling_restart_under_load_fails_no_turn() {
         });
     }
     let config = node.config.clone();
-    let mut nodes = vec![node, Node::start(&database.url, &config).await, Node::start(&database.url, &config).await];
+    let mut nodes = [node, Node::start(&database.url, &config).await, Node::start(&database.url, &config).await];
     // What a load balancer knows. Clients stop when it is empty.
     let urls = RefCell::new(nodes.iter().map(|node| node.url.clone()).collect::<Vec<_>>());
 

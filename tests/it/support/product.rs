@@ -125,7 +125,7 @@ async fn serve(request: HttpRequest, body: Bytes, state: web::Data<Mutex<State>>
 
 impl Call {
     fn write(&self, head: (u16, &'static str), piece: String) -> &Self {
-        drop(self.head.lock().take().map(|sender| sender.send(head)));
+        _ = self.head.lock().take().map(|sender| sender.send(head));
         drop(self.pieces.send(piece.into()));
         self
     }

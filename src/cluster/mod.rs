@@ -1,5 +1,6 @@
 //! Many nodes as one: the lease, adoption, and reaching a turn wherever it runs.
 
+mod branches;
 mod lease;
 mod mirror;
 mod peers;

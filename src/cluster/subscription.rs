@@ -1,6 +1,9 @@
 //! "The log from line N, then live": the one way to read a turn. Every wire format is an encoder over it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use tokio::time::{Instant, sleep};
@@ -10,7 +13,7 @@ use super::{
     watchers::{Next, ThreadWatch},
 };
 use crate::{
-    model::{Chunk, Code, Refusal, Scope, Seq, ThreadId, TurnId},
+    model::{Chunk, Code, Message, Refusal, Scope, Seq, ThreadId, TurnId},
     store::log::LogCursor,
     turn::{Feed, Reading},
 };
@@ -66,6 +69,31 @@ impl Subscription {
 
     pub fn turn(&self) -> TurnId {
         self.turn
+    }
+
+    /// Whether the reader has had the closing line already.
+    pub fn is_over(&self) -> bool {
+        self.thread.is_none()
+            && matches!(self.feed.join().try_read(self.cursor.seq), Some(Reading::Ended(last)) if last == self.cursor.seq)
+    }
+
+    /// Sends a new reader to another node if this one is draining, unless the turn is still running here.
+    pub fn unless_leaving(self) -> Result<Self, Refusal> {
+        let turns = &self.cluster.turns;
+        if turns.engine().draining.load(Ordering::SeqCst) && turns.feed(&self.scope, self.turn).is_none() {
+            return Err(Code::Draining.because("This node is shutting down."));
+        }
+        Ok(self)
+    }
+
+    /// Goes on after the line `seq`, which was read before.
+    pub fn seek(&mut self, seq: Seq) {
+        self.cursor = LogCursor::new(&self.scope, self.turn, seq);
+    }
+
+    /// About the newest `bytes` of the stored messages of the turn's thread.
+    pub async fn history(&self, thread: &ThreadId, bytes: usize) -> Result<Vec<Message>, Refusal> {
+        Ok(self.cluster.store().branch(&self.scope, thread, None, bytes).await?.messages)
     }
 
     /// `None` after the closing line. After an error, the response must be aborted, not ended.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Cluster;
 use crate::model::{Code, Message, Refusal, Scope, ThreadId, TurnId};
+use crate::turn::turn_info;
 
 impl Cluster {
     /// The running turn of a thread that exists.
@@ -13,6 +14,18 @@ impl Cluster {
             self.store().thread(scope, thread).await?.ok_or_else(|| Refusal::not_found("thread"))?;
         }
         Ok(turn)
+    }
+
+    /// The id under which a turn's answer is stored. `None` if the turn has not begun, or has left no answer.
+    pub async fn answer_id(&self, scope: &Scope, turn: TurnId) -> Result<Option<String>, Refusal> {
+        let rules = &self.turns.engine().seams.rules;
+        if let Some(info) = self.turns.info(scope, turn) {
+            return Ok(Some(rules.message_id(&info)));
+        }
+        Ok(match Box::pin(self.store().lock(scope, turn)).await? {
+            Some(lock) => Some(rules.message_id(&turn_info(&lock.slot, &lock.placement, lock.ticket))),
+            None => Box::pin(self.store().receipt(scope, turn)).await?.and_then(|receipt| receipt.assistant_message_id),
+        })
     }
 
     /// The active branch, oldest first, with the running turn's draft.

@@ -107,6 +107,13 @@ impl Access {
         key.ok_or_else(|| Code::Forbidden.because(format!("{what} needs a tenant's API key.")))
     }
 
+    /// The id of the key that is the caller's credential, or that issued it.
+    pub fn issuer(&self) -> Option<String> {
+        let token = bearer(&self.request).filter(|_| self.credential.is_some())?;
+        let of_user = || self.app.cluster.tokens.verify(USER_AUDIENCE, token).map(|claims: UserClaims| claims.key);
+        Keys::id_of(token).map(Into::into).or_else(of_user)
+    }
+
     /// The user of the credential, before any seam has had a say.
     pub fn named_user(&self) -> Option<&UserId> {
         self.credential.as_ref()?.user.as_ref()

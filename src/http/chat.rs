@@ -6,9 +6,10 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Answer,
-    access::{Access, Caller, Subject},
-    extract::{Body, Id, Query, header, preference},
+    access::{Access, Caller, Subject, app_of},
+    extract::{Body, Query, header, preference},
     reply::{Json, Typed},
+    stream_tokens::Reading,
     wire,
 };
 use crate::{
@@ -40,7 +41,7 @@ pub async fn start(http: HttpRequest, access: Access, body: Body<TurnRequest>) -
 }
 
 /// Checks that the caller may make this request, and hands it to the supervisor.
-pub async fn propose(access: &Access, request: TurnRequest) -> Result<(Scope, Started), Refusal> {
+pub async fn propose(access: &Access, mut request: TurnRequest) -> Result<(Scope, Started), Refusal> {
     let Caller { scope, context, skip_user_message } = access.allow(Intent::Turn, Subject::Request(&request)).await?;
     if request.system.is_some() || request.params.is_some() {
         access.api_key("A turn's own system or params")?;
@@ -54,7 +55,12 @@ pub async fn propose(access: &Access, request: TurnRequest) -> Result<(Scope, St
     if files().any(|file| file.path.is_some()) {
         Box::pin(super::files::attach(access.app.engine(), &scope, &request)).await?;
     }
-    let proposal = Proposal { scope: scope.clone(), request, context, skip_user_message, trace: Carrier::current() };
+    let mut fork = None;
+    if request.edit.is_some() || request.regenerate.is_some() {
+        fork = Box::pin(access.app.cluster.fork(&scope, &mut request)).await?;
+    }
+    let proposal =
+        Proposal { scope: scope.clone(), request, context, skip_user_message, fork, trace: Carrier::current() };
     Ok((scope, access.app.cluster.submit(proposal).await?))
 }
 
@@ -83,9 +89,12 @@ impl Cursor {
     }
 }
 
-pub async fn replay(http: HttpRequest, access: Access, Id(turn): Id<TurnId>, Query(cursor): Query<Cursor>) -> Answer {
-    let scope = access.scope(Intent::Replay, Subject::Turn(turn)).await?;
-    Ok(wire::native(&http, access.app.cluster.subscribe(&scope, turn, cursor.seq(&http)).await?))
+pub async fn replay(http: HttpRequest, Reading(admitted): Reading<TurnId>, Query(cursor): Query<Cursor>) -> Answer {
+    let open = async {
+        let (scope, turn) = admitted?;
+        app_of(&http).cluster.subscribe(&scope, turn, cursor.seq(&http)).await
+    };
+    wire::reconnectable(&http, open.await)
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -10,7 +10,7 @@ use super::{
     reply::{DONE, Done, Json, Typed},
 };
 use crate::{
-    model::{self, Code, Object, Refusal, ThreadId, json},
+    model::{self, Code, Object, Refusal, Scope, ThreadId, json},
     seam::Intent,
 };
 
@@ -39,11 +39,15 @@ pub struct AskResponse {
 
 pub async fn answer(access: Access, body: Body<AskResponse>) -> Typed<Done> {
     let AskResponse { thread_id, answer } = body.read().await?;
+    let scope = access.scope(Intent::Interactions, Subject::Thread(&thread_id)).await?;
+    deliver(&access, &scope, &thread_id, answer).await?;
+    Ok(DONE)
+}
+
+pub async fn deliver(access: &Access, scope: &Scope, thread: &ThreadId, answer: model::Answer) -> Result<(), Refusal> {
     let limit = access.app.engine().config.limits.text_bytes;
     if json::to_vec(&answer).len() > limit {
         return Err(Refusal::over_limit(Code::RequestTooLarge, "The size of the answer", "text_bytes", limit));
     }
-    let scope = access.scope(Intent::Interactions, Subject::Thread(&thread_id)).await?;
-    access.app.cluster.answer(&scope, &thread_id, answer).await?;
-    Ok(DONE)
+    access.app.cluster.answer(scope, thread, answer).await
 }

@@ -2,10 +2,13 @@
 
 mod access;
 mod admin;
+mod ag_ui;
+mod ai_sdk;
 mod chat;
 pub mod console;
 mod extract;
 mod files;
+mod foreign;
 mod interactions;
 mod internal;
 mod observe;
@@ -14,6 +17,7 @@ mod probes;
 mod queue;
 mod reply;
 mod routes;
+mod stream_tokens;
 mod threads;
 mod tokens;
 mod turns;

@@ -6,9 +6,10 @@ use utoipa::ToSchema;
 
 use super::{
     Answer,
-    access::{Access, Subject},
+    access::{Access, Subject, app_of},
     extract::Id,
     reply::{Json, Typed},
+    stream_tokens::Reading,
     wire,
 };
 use crate::{
@@ -32,7 +33,10 @@ pub async fn list(access: Access, Id(thread): Id<ThreadId>) -> Typed<Queue> {
     Ok(Json(Queue { running, queued }))
 }
 
-pub async fn stream(http: HttpRequest, access: Access, Id(thread): Id<ThreadId>) -> Answer {
-    let scope = access.scope(Intent::Replay, Subject::Thread(&thread)).await?;
-    Ok(wire::native(&http, Subscription::of_thread(access.app.cluster.clone(), scope, thread).await?))
+pub async fn stream(http: HttpRequest, Reading(admitted): Reading<ThreadId>) -> Answer {
+    let open = async {
+        let (scope, thread) = admitted?;
+        Subscription::of_thread(app_of(&http).cluster.clone(), scope, thread).await
+    };
+    wire::reconnectable(&http, open.await)
 }

@@ -8,9 +8,9 @@ use std::sync::LazyLock;
 use actix_web::{HttpResponse, http::Method};
 
 use super::{
-    admin, chat, files, interactions,
+    admin, ag_ui, ai_sdk, chat, files, interactions,
     openapi::{self, Route},
-    probes, queue, threads, tokens, turns,
+    probes, queue, stream_tokens, threads, tokens, turns,
 };
 use crate::model::Receipt;
 
@@ -18,6 +18,7 @@ const GET: Method = Method::GET;
 const POST: Method = Method::POST;
 const PATCH: Method = Method::PATCH;
 const DELETE: Method = Method::DELETE;
+const SSE: &[&str] = &["text/event-stream"];
 
 /// The OpenAPI document.
 pub static DOCUMENT: LazyLock<String> =
@@ -32,7 +33,8 @@ pub fn api() -> Vec<Route> {
             .answers::<chat::Admitted>(202, "The turn runs, or is queued."),
         Route::new(GET, "/api/chat/replay/{turn}", chat::replay, "Read a turn's log, and follow it to its end")
             .header("Last-Event-ID", "Takes the place of `fromSeq`.")
-            .streams(),
+            .streams()
+            .sends(204, &[], "A reader of server-sent events has had the last line."),
         Route::new(GET, "/api/chat/running", chat::running, "Find a thread's running turn"),
         Route::new(GET, "/api/chat/interactions", interactions::list, "List the asks that wait for a person"),
         Route::new(POST, "/api/chat/interactions", interactions::answer, "Answer an ask"),
@@ -57,6 +59,17 @@ pub fn api() -> Vec<Route> {
         Route::new(GET, "/api/threads/{thread}/stream", queue::stream, "Follow each turn of a thread").streams(),
 
         Route::new(POST, "/api/tokens", tokens::issue, "Issue a user token"),
+        Route::new(POST, "/api/stream-tokens", stream_tokens::issue, "Issue a token for the URL of one stream"),
+
+        Route::new(POST, "/ai-sdk/chat", ai_sdk::post, "Run a turn for the Vercel AI SDK")
+            .header("X-Reset-Step", "`true` if the client is of version 7, and so can take text back.")
+            .sends(200, SSE, "A UI message stream."),
+        Route::new(GET, "/ai-sdk/chat/{thread}/stream", ai_sdk::resume, "Replay a thread's last turn for the Vercel AI SDK")
+            .header("X-Reset-Step", "As when a turn is run.")
+            .sends(200, SSE, "A UI message stream.")
+            .sends(204, &[], "There is nothing to replay."),
+        Route::new(GET, "/ai-sdk/chat/{thread}/messages", ai_sdk::messages, "List a thread's messages for the Vercel AI SDK"),
+        Route::new(POST, "/ag-ui", ag_ui::run, "Run or follow a turn for AG-UI").sends(200, SSE, "AG-UI's events."),
 
         Route::new(POST, "/admin/tenants", admin::create_tenant, "Make a tenant"),
         Route::new(GET, "/admin/outbox", admin::undelivered, "List undelivered receipts"),

@@ -25,6 +25,15 @@ pub struct TurnRequest {
     /// The idempotency key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn_id: Option<ClientKey>,
+    /// The id under which the user's message is stored, in place of one that turnd makes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message_id: Option<String>,
+    /// A message of the user's, whose place this one takes on a new branch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edit: Option<String>,
+    /// A question, or an answer to it. The question is answered again, on a new branch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub regenerate: Option<String>,
     /// Images and files, as the upload route gives them.
     #[schema(value_type = Vec<Object>)]
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
@@ -208,14 +217,29 @@ impl TurnRequest {
         self.mentions.retain(|mention| seen.insert(mention.path.clone()));
 
         let attached = self.extra.get("attachments").and_then(Value::as_array).is_some_and(|all| !all.is_empty());
-        if self.content.is_empty() && self.parts.is_empty() && self.mentions.is_empty() && !attached {
+        let is_empty = self.content.is_empty() && self.parts.is_empty() && self.mentions.is_empty() && !attached;
+        if self.regenerate.is_none() && is_empty {
             return Err(invalid("A turn needs content, parts, mentions or attachments."));
         }
+        self.check_branch(is_empty).map_err(invalid)?;
         if let Some(params) = &self.params {
             params.check().map_err(|why| invalid(format!("params.{why}.")))?;
         }
         self.check_sizes(limits)?;
         Ok(self)
+    }
+
+    fn check_branch(&self, is_empty: bool) -> Result<(), &'static str> {
+        let is_unfit = |id: &String| !(1..=256).contains(&id.chars().count()) || id.contains(char::is_control);
+        if self.message_id.as_ref().is_some_and(is_unfit) {
+            Err("messageId must have 1 to 256 characters, none of them a control character.")
+        } else if self.regenerate.is_some() && (!is_empty || self.edit.is_some() || self.message_id.is_some()) {
+            Err("regenerate asks the stored question again, so it takes no content, parts, edit or messageId.")
+        } else if self.if_busy == IfBusy::Steer && (self.regenerate.is_some() || self.edit.is_some()) {
+            Err("edit and regenerate start a turn of their own, so ifBusy cannot be steer.")
+        } else {
+            Ok(())
+        }
     }
 
     fn check_sizes(&self, limits: &Limits) -> Result<(), Refusal> {
@@ -240,7 +264,8 @@ impl TurnRequest {
 
     /// Tells a repeat of this request from another one under the same key.
     pub(crate) fn fingerprint(&self) -> Vec<u8> {
-        digest(&SHA256, &super::json::to_vec(&(&self.content, &self.parts, &self.mentions))).as_ref().to_vec()
+        let said = (&self.content, &self.parts, &self.mentions, &self.edit, &self.regenerate);
+        digest(&SHA256, &super::json::to_vec(&said)).as_ref().to_vec()
     }
 
     /// What the producer is asked.

@@ -18,6 +18,13 @@ pub struct Branch {
     pub unread: usize,
 }
 
+/// A message and its place.
+pub struct Stored {
+    pub position: Position,
+    pub parent: Option<Position>,
+    pub message: Message,
+}
+
 /// The text is stored once: a `content` that only repeats the parts is left out, and is put back on reading.
 pub fn stored_form(mut message: Message) -> String {
     if message.content == Part::text_of(&message.parts) {
@@ -27,7 +34,46 @@ pub fn stored_form(mut message: Message) -> String {
 }
 
 impl Store {
-    /// The branch that ends at `tip`, or else at the newest message. Reading stops once `bytes` are read.
+    /// The newest message of that id, on any branch. A client may keep a message's id when it edits it.
+    pub(crate) async fn message(
+        &self,
+        scope: &Scope,
+        thread: &ThreadId,
+        id: &str,
+    ) -> Result<Option<Stored>, StoreError> {
+        // PostgreSQL refuses a NUL, which no stored id has.
+        if id.contains('\0') { Ok(None) } else { self.find_message(scope, thread, Some(id), None).await }
+    }
+
+    pub(crate) async fn message_at(
+        &self,
+        scope: &Scope,
+        thread: &ThreadId,
+        position: Position,
+    ) -> Result<Option<Stored>, StoreError> {
+        self.find_message(scope, thread, None, Some(position)).await
+    }
+
+    async fn find_message(
+        &self,
+        scope: &Scope,
+        thread: &ThreadId,
+        id: Option<&str>,
+        position: Option<Position>,
+    ) -> Result<Option<Stored>, StoreError> {
+        let sql = "SELECT position, parent, body FROM messages
+                   WHERE tenant = $1 AND thread_id = $3 AND (id = $4 OR position = $5)
+                       AND ($2::text IS NULL OR $2 = (SELECT user_id FROM threads WHERE tenant = $1 AND id = $3))
+                   ORDER BY position DESC LIMIT 1";
+        let row = self.query_opt(sql, &[scope.tenant(), &scope.user(), thread, &id, &position]).await?;
+        let Some(row) = row else { return Ok(None) };
+        let Document::<Message>(mut message) = row.try_get(2)?;
+        message.complete();
+        Ok(Some(Stored { position: row.get(0), parent: row.get(1), message }))
+    }
+
+    /// The branch that ends at `tip`. Without one, it is the active branch: up to what the running turn answers, or
+    /// else to the newest message. Reading stops once `bytes` are read.
     pub(crate) async fn branch(
         &self,
         scope: &Scope,
@@ -38,10 +84,11 @@ impl Store {
         let sql = "SELECT position, parent, m.id,
                        CASE WHEN sum(octet_length(body)) OVER newer - octet_length(body) < $5 THEN body END
                    FROM messages m
-                   WHERE tenant = $1 AND thread_id = $3 AND position <= $4
+                   WHERE tenant = $1 AND thread_id = $3
+                       AND position <= coalesce($4, (SELECT parent FROM locks WHERE tenant = $1 AND thread_id = $3), 2147483647)
                        AND ($2::text IS NULL OR $2 = (SELECT user_id FROM threads WHERE tenant = $1 AND id = $3))
                    WINDOW newer AS (ORDER BY position DESC ROWS UNBOUNDED PRECEDING) ORDER BY position DESC";
-        let (tip, bytes) = (tip.unwrap_or(Position::MAX), i64::try_from(bytes).unwrap_or(i64::MAX));
+        let bytes = i64::try_from(bytes).unwrap_or(i64::MAX);
         let rows = self.query(sql, &[scope.tenant(), &scope.user(), thread, &tip, &bytes]).await?;
 
         let mut branch = Branch::default();

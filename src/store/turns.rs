@@ -48,6 +48,25 @@ pub struct Ticket {
     /// The request's span and, from the admission on, the turn's first.
     #[serde(default)]
     pub trace: Carrier,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fork: Option<Fork>,
+}
+
+/// Where a turn adds a branch to its thread.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fork {
+    /// The message that the branch follows.
+    pub parent: Option<Position>,
+    /// That message's id, if it is the question, which is then not stored again.
+    pub question: Option<String>,
+}
+
+/// A thread's running turn, or else the one that settled last.
+pub struct Latest {
+    pub turn: TurnId,
+    pub gated: bool,
+    /// The id of its question, if it failed, was cancelled or was gated.
+    pub unanswered: Option<String>,
 }
 
 /// A running turn's row.
@@ -144,6 +163,22 @@ impl Store {
         let sql =
             "SELECT turn_id FROM locks WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND thread_id = $3";
         Ok(self.query_opt(sql, &[scope.tenant(), &scope.user(), thread]).await?.map(|row| row.get(0)))
+    }
+
+    pub(crate) async fn latest_turn(&self, scope: &Scope, thread: &ThreadId) -> Result<Option<Latest>, StoreError> {
+        let sql = "SELECT turn_id, NULL, 'infinity'::timestamptz AS at FROM locks
+                   WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND thread_id = $3
+                   UNION ALL
+                   SELECT id, CASE WHEN status <> 'complete' THEN receipt END, settled_at FROM turns
+                   WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND thread_id = $3 AND status <> 'withdrawn'
+                   ORDER BY at DESC LIMIT 1";
+        let Some(row) = self.query_opt(sql, &[scope.tenant(), &scope.user(), thread]).await? else { return Ok(None) };
+        let receipt = row.try_get::<_, Option<Document<Receipt>>>(1)?.map(|receipt| receipt.0);
+        Ok(Some(Latest {
+            turn: row.get(0),
+            gated: receipt.as_ref().is_some_and(|receipt| receipt.gated),
+            unanswered: receipt.and_then(|receipt| receipt.user_message_id),
+        }))
     }
 
     pub(crate) async fn thread_state(

@@ -18,7 +18,7 @@ use crate::{
     model::{Code, Failure, Message, Refusal, Role, Scope, Thread, TurnId, TurnInfo, TurnRequest},
     store::{
         journal::{Admission, Change, Placement, Rejected, Slot},
-        turns::{KeyedRun, ThreadState, Ticket},
+        turns::{Fork, KeyedRun, ThreadState, Ticket},
     },
     telemetry::trace::{Carrier, InContext},
 };
@@ -35,15 +35,18 @@ pub struct Proposal {
     pub request: TurnRequest,
     pub context: Value,
     pub skip_user_message: bool,
+    pub fork: Option<Fork>,
     /// The request's span.
     pub trace: Carrier,
 }
 
 impl Proposal {
     pub fn into_ticket(self) -> Ticket {
-        let user_message_id = (!self.skip_user_message).then(|| uuid::Uuid::now_v7().simple().to_string());
-        let Self { request, context, trace, .. } = self;
-        Ticket { request, context, user_message_id, started_at: Timestamp::now(), trace }
+        let Self { request, context, skip_user_message, fork, trace, .. } = self;
+        let new_id = || request.message_id.clone().unwrap_or_else(|| uuid::Uuid::now_v7().simple().to_string());
+        let asked_before = fork.as_ref().and_then(|fork| fork.question.clone());
+        let user_message_id = asked_before.or_else(|| (!skip_user_message).then(new_id));
+        Ticket { request, context, user_message_id, started_at: Timestamp::now(), trace, fork }
     }
 }
 
@@ -176,8 +179,9 @@ impl Applicant<'_> {
             let admission = Admission::new(user, &self.ticket, None);
             return Admission { again: Some((turn, index)), branch: Some(parent), ..admission };
         }
-        let Ticket { request, user_message_id, started_at, .. } = &self.ticket;
-        let message = user_message_id.clone().map(|id| {
+        let Ticket { request, user_message_id, started_at, fork, .. } = &self.ticket;
+        let is_new = fork.as_ref().is_none_or(|fork| fork.question.is_none());
+        let message = user_message_id.clone().filter(|_| is_new).map(|id| {
             let mut message = Message {
                 id,
                 thread_id: Some(request.thread_id.clone()),
@@ -191,7 +195,11 @@ impl Applicant<'_> {
             message
         });
         let title = message.as_ref().filter(|it| !it.content.is_empty()).map(|it| Thread::title_from(&it.content));
-        Admission { title, ..Admission::new(user, &self.ticket, message) }
+        Admission {
+            title,
+            branch: fork.as_ref().map(|fork| fork.parent),
+            ..Admission::new(user, &self.ticket, message)
+        }
     }
 
     async fn commit(&mut self, admission: Admission) -> Result<Option<Placement>, Refusal> {

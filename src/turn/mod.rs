@@ -22,7 +22,7 @@ use std::{
 use tokio::sync::Notify;
 
 pub use self::{
-    admission::{Proposal, Started},
+    admission::{Proposal, Started, turn_info},
     catalog::Catalog,
     feed::{Feed, Publisher, Reading},
     recovery::Drafts,

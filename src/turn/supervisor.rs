@@ -17,7 +17,7 @@ use super::{
     registry::{Registry, Seat},
 };
 use crate::{
-    model::{Answer, Code, Failure, Refusal, Scope, TurnId},
+    model::{Answer, Code, Failure, Refusal, Scope, TurnId, TurnInfo},
     store::{
         journal::{Journal, Slot},
         queue::Waiting,
@@ -228,6 +228,11 @@ impl Turns {
     /// The feed of a turn that runs here.
     pub fn feed(&self, scope: &Scope, turn: TurnId) -> Option<Feed> {
         self.shared.registry.find(scope, turn).map(|running| running.feed.join())
+    }
+
+    /// Who and what a turn that runs here is.
+    pub fn info(&self, scope: &Scope, turn: TurnId) -> Option<Arc<TurnInfo>> {
+        self.shared.registry.find(scope, turn).map(|running| running.info)
     }
 
     /// Cancels a turn if it runs here. The caller has checked whose it is.

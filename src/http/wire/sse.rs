@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::Encoder;
+use super::{Encoder, frames::PING};
 use crate::model::Chunk;
 
 pub struct Sse;
@@ -21,6 +21,6 @@ impl Encoder for Sse {
     }
 
     fn heartbeat(&mut self, _: Bytes) -> Bytes {
-        Bytes::from_static(b": ping\n\n")
+        PING
     }
 }

@@ -128,6 +128,7 @@ enum Phase {
     },
     Concluding {
         status: Status,
+        finish_reason: Option<String>,
         error: Option<Failure>,
     },
     /// The log is closed, and the last write is due or in flight.
@@ -440,9 +441,9 @@ impl Turn {
         self.asks = Asks::default();
         let parts = std::mem::take(&mut self.log.fold).into_parts();
         let outcome =
-            Outcome { error: error.clone(), finish_reason: finish, gated, ..self.outcome(status, end, parts) };
+            Outcome { error: error.clone(), finish_reason: finish.clone(), gated, ..self.outcome(status, end, parts) };
         self.effects.push_back(Effect::Conclude(outcome.into()));
-        self.phase = Phase::Concluding { status, error };
+        self.phase = Phase::Concluding { status, finish_reason: finish, error };
     }
 
     fn outcome(&self, status: Status, end: End<'_>, parts: Vec<Part>) -> Outcome {
@@ -453,7 +454,7 @@ impl Turn {
     }
 
     fn close(&mut self, failure: Option<Failure>) {
-        let Phase::Concluding { status, error } = &mut self.phase else { return };
+        let Phase::Concluding { status, finish_reason, error } = &mut self.phase else { return };
         let status = if failure.is_some() { Status::Error } else { *status };
         let thread = &self.info.thread_id;
         match failure.or(error.take()) {
@@ -464,7 +465,11 @@ impl Turn {
                 self.log.push(failed);
             }
             None if status == Status::Complete => {
-                self.log.push(Event::custom("session.run.completed", &json!({ "sessionId": thread })));
+                let mut completed = json!({ "sessionId": thread });
+                if let Some(reason) = finish_reason.take().filter(|reason| reason != "stop") {
+                    completed["finishReason"] = reason.into();
+                }
+                self.log.push(Event::custom("session.run.completed", &completed));
             }
             None => {}
         }

@@ -83,7 +83,8 @@ enum Source {
 pub async fn run(http: HttpRequest, access: Access, body: Body) -> Answer {
     let Input { thread_id: thread, run_id, messages, resume, forwarded_props } = body.json().await?;
     let has_reasoning = messages.iter().any(|message| message.role == "reasoning");
-    let run = Run { thread: thread.clone(), id: run_id, has_reasoning };
+    let ids = messages.iter().map(|message| message.id.clone()).collect();
+    let run = Run { thread: thread.clone(), id: run_id, messages: ids, has_reasoning };
     if let Some(resume) = resume.filter(|resume| !resume.is_empty()) {
         let responses = resume.into_iter().map(response).collect::<Result<_, _>>()?;
         let (opened, known) = Box::pin(foreign::answer(&access, &thread, responses)).await?;

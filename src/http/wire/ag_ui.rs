@@ -3,6 +3,8 @@
 //! A client appends to the messages that it has. So wherever it may have the wrong ones (on a replay, after an
 //! interrupt, when text is taken back), it gets a snapshot: the thread's history, and the fold of the log up to there.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
@@ -26,10 +28,11 @@ pub const HISTORY_BYTES: usize = 4 * 1024 * 1024;
 pub const OPENING: Seq = 2;
 
 /// One request of a client.
-#[derive(Clone)]
 pub struct Run {
     pub thread: ThreadId,
     pub id: String,
+    /// The ids of the messages that the client came with, or last got in a snapshot.
+    pub messages: Vec<String>,
     /// Whether the client has any reasoning, which a snapshot removes only if it has some itself.
     pub has_reasoning: bool,
 }
@@ -88,6 +91,19 @@ impl Run {
         json!({ "type": kind, "threadId": self.thread, "runId": self.id })
     }
 
+    /// Makes these the client's messages.
+    fn replace(&mut self, answer: &str, messages: Vec<Value>, out: &mut Frames) {
+        let ids: Vec<String> = messages.iter().filter_map(|message| Some(message["id"].as_str()?.into())).collect();
+        // A client leaves what it has in place, and appends the rest. So it must first lose all that follows a gap.
+        let listed: HashSet<_> = ids.iter().collect();
+        let kept: Vec<_> = self.messages.iter().filter(|id| listed.contains(id)).collect();
+        if let Some(gap) = kept.iter().zip(&ids).position(|(kept, id)| *kept != id) {
+            out.event(&self.snapshot(&self.id, messages[..gap].to_vec()));
+        }
+        out.event(&self.snapshot(answer, messages));
+        self.messages = ids;
+    }
+
     fn snapshot(&self, answer: &str, mut messages: Vec<Value>) -> Value {
         if self.has_reasoning && messages.iter().all(|message| message["role"] != "reasoning") {
             let id = Ids::default().next(answer, Voice::Reasoning);
@@ -97,10 +113,10 @@ impl Run {
     }
 
     /// The whole response for a thread that has no turn to read.
-    pub fn idle(&self, history: &[Message]) -> Bytes {
+    pub fn idle(mut self, history: &[Message]) -> Bytes {
         let mut out = Frames::default();
         out.event(&self.event("RUN_STARTED"));
-        out.event(&self.snapshot(&self.id, history.iter().flat_map(messages).collect()));
+        self.replace(&self.id.clone(), history.iter().flat_map(messages).collect(), &mut out);
         out.event(&self.event("RUN_FINISHED"));
         out.take()
     }
@@ -227,7 +243,7 @@ impl AgUi {
         (self.ids, self.passage) = (ids, last.map(|(voice, id)| (passage(voice, id), false)));
         all.extend(messages);
         self.run.has_reasoning |= all.iter().any(|message| message["role"] == "reasoning");
-        self.out.event(&self.run.snapshot(&answer, all));
+        self.run.replace(&answer, all, &mut self.out);
         self.out.take()
     }
 }

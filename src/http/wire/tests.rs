@@ -31,9 +31,10 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let text = || prop_oneof![any::<String>(), r#"["\\,{}\n\r\x00u ]{0,6}"#, Just(r#"","type":"retract"}"#.to_owned())];
+    let pieces = ["a", "é🙂", "\"", "\\", "\\u", ",", "}", "\n", "\r", "\0", "\u{2028}", r#"","type":"retract"}"#];
+    let text = || prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..5).prop_map(|pieces| pieces.concat());
     let voice = || prop_oneof![Just("text"), Just("reasoning")];
-    let id = || "[abc]";
+    let id = || prop::sample::select(vec!["a", "b", "c"]);
     let ask = |id, asks_for: Option<bool>| {
         let field = json!({ "type": "text", "name": "n", "label": "N", "required": true });
         let fields = if asks_for == Some(true) { vec![field] } else { vec![] };
@@ -108,8 +109,9 @@ struct Source<'a> {
 
 impl Source<'_> {
     fn slice(&self, after: Seq, last: Seq) -> Chunk {
-        let events: Vec<_> = self.log.events().filter(|it| it.0 > after && it.0 <= last).map(|it| it.1).collect();
-        Chunk::of(after, &events)
+        let (mut lines, rest) = (self.log.clone().since(after), self.log.clone().since(last));
+        lines.bytes.truncate(lines.bytes.len() - rest.bytes.len());
+        Chunk { last: rest.after, ..lines }
     }
 
     fn reader(&self) -> Reader {
@@ -286,7 +288,8 @@ impl Agent {
     fn follow(&mut self, source: &mut Source<'_>, mut known: Seq) {
         loop {
             let has_reasoning = self.messages.iter().any(|it| it.1 == "reasoning");
-            let run = Run { thread: "t".parse().unwrap(), id: "r".into(), has_reasoning };
+            let messages = self.messages.iter().map(|it| it.0.clone()).collect();
+            let run = Run { thread: "t".parse().unwrap(), id: "r".into(), messages, has_reasoning };
             let mut encoder = AgUi::new(run, source.reader(), known);
             let mut body = source.feed(&mut encoder, 0);
             loop {

@@ -13,15 +13,20 @@ export const ADMIN_KEY = 'an-admin-key-for-the-node-suites-only'
 
 type Options = { config?: string; env?: NodeJS.ProcessEnv; binary?: string }
 
-/** Starts a node in an empty folder, and returns its URL. It has its own PostgreSQL unless `env` names one. */
-export async function startNode(t: TestContext, { config, env, binary = TURND }: Options) {
+/** Starts a node in an empty folder. It has its own PostgreSQL unless `env` names one. */
+export async function launchNode(t: TestContext, { config, env, binary = TURND }: Options) {
   const cwd = await scratchDir(t)
   const args = ['serve', '--listen', '127.0.0.1:0', '--data-dir', join(cwd, 'data')]
   if (config) {
     await writeFile(join(cwd, 'test.toml'), config)
     args.push('--config', join(cwd, 'test.toml'))
   }
-  return start(t, binary, args, { cwd, env: { TURND_ADMIN_KEY: ADMIN_KEY, ...env } }).listening('stderr')
+  return start(t, binary, args, { cwd, env: { TURND_ADMIN_KEY: ADMIN_KEY, ...env } })
+}
+
+/** Starts a node, and returns its URL. */
+export async function startNode(t: TestContext, options: Options) {
+  return (await launchNode(t, options)).listening('stderr')
 }
 
 export async function createTenant(url: string, id = TENANT) {

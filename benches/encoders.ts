@@ -18,7 +18,8 @@ const BUDGET = 1.2
 type Format = { path: string; accept?: string; body: (threadId: string, content: string) => Json; end: string }
 type Load = { clients: number; turnsEach: number; tokens: number; pauseMs: number }
 
-const native = { path: '/api/chat', body: (threadId: string, content: string) => ({ threadId, content }), end: '"status":"complete"' }
+// It has an idempotency key, since a message's id is one in the other protocols.
+const native: Format = { path: '/api/chat', body: (threadId, content) => ({ threadId, turnId: 'm', content }), end: '"status":"complete"' }
 const formats: Record<string, Format> = {
   NDJSON: native,
   SSE: { ...native, accept: 'text/event-stream' },

@@ -98,6 +98,11 @@ BEGIN
                     AND a.replaces IS NOT DISTINCT FROM (
                         SELECT k.turn_id FROM turn_keys k WHERE k.tenant = t.tenant AND k.thread_id = t.id AND k.key = a.key
                     )
+                    -- A message whose id is its key is added once, also if it first came without that key.
+                    AND (a.queued OR a.branches OR (a.key = a.message_id) IS NOT TRUE OR (
+                        SELECT m.position FROM messages m
+                        WHERE m.tenant = t.tenant AND m.thread_id = t.id AND m.id = a.message_id LIMIT 1
+                    ) IS NULL)
                 )
             ), placed AS (
                 SELECT *, CASE WHEN message IS NULL THEN follows ELSE 2 * turn_index END AS answers FROM admitted

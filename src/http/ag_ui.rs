@@ -16,7 +16,7 @@ use super::{
     },
 };
 use crate::{
-    model::{Code, FilePart, Object, Refusal, Scope, Seq, ThreadId},
+    model::{Code, FilePart, IfBusy, Object, Refusal, Scope, Seq, ThreadId},
     seam::Intent,
     turn::Started,
 };
@@ -91,28 +91,52 @@ pub async fn run(http: HttpRequest, access: Access, body: Body) -> Answer {
         return Ok(respond(&http, run, opened, known));
     }
 
-    let scope = access.scope(Intent::Replay, Subject::Thread(&thread)).await?;
     let is_last = messages.last().is_some_and(|message| message.role == "user");
     let Some(message) = messages.into_iter().rfind(|message| message.role == "user") else {
+        let scope = access.scope(Intent::Replay, Subject::Thread(&thread)).await?;
         return Box::pin(attach(&http, &access, &scope, run)).await;
     };
     let mut options = if let Some(Value::Object(options)) = forwarded_props { options } else { Object::new() };
     options.entry("canRetract").or_insert(true.into());
     let regenerates = options.get("regenerate").is_some_and(|wanted| wanted == true);
-    let cluster = &access.app.cluster;
-    let stored = cluster.store().message(&scope, &thread, &message.id).await?;
-    let request = question(message)?.into_request(&access, &thread, options, stored.is_some())?;
-    if let Some(stored) = stored.as_ref().filter(|stored| !regenerates && cluster.repeats(&request, &stored.message)) {
-        // As on the native route, only a last turn that failed or was cancelled runs again.
-        let latest = cluster.store().latest_turn(&scope, &thread).await?;
-        if latest.is_none_or(|latest| latest.unanswered.as_ref() != Some(&stored.message.id)) {
-            return Box::pin(attach(&http, &access, &scope, run)).await;
+    let question = question(message)?;
+
+    // Most runs bring a new message. The admission refuses one that is not, which spares them a query.
+    let request = question.clone().into_request(&access, &thread, options.clone(), false)?;
+    if is_last && !regenerates && request.if_busy == IfBusy::Reject && request.keyed_message().is_some() {
+        match chat::propose(&access, request).await {
+            Ok((scope, started @ Started::New(..))) => {
+                return Ok(respond(&http, run, foreign::open_started(&access, scope, started).await?, 0));
+            }
+            Ok(_) | Err(Refusal { code: Code::TurnIdReused, .. }) => {}
+            Err(refusal) => return Err(refusal),
         }
     }
-    let (scope, started) = chat::propose(&access, request).await?;
-    let is_in_step = is_last && stored.is_none() && matches!(started, Started::New(..));
-    let opened = foreign::open_started(&access, scope, started).await?;
-    Ok(respond(&http, run, opened, if is_in_step { 0 } else { OPENING }))
+    Box::pin(revisit(&http, &access, run, question, options, regenerates)).await
+}
+
+/// For a question that the thread may have: replays its turn, answers it again, or edits it.
+async fn revisit(
+    http: &HttpRequest,
+    access: &Access,
+    run: Run,
+    question: Question,
+    options: Object,
+    regenerates: bool,
+) -> Answer {
+    let (cluster, thread) = (&access.app.cluster, &run.thread);
+    let scope = access.scope(Intent::Replay, Subject::Thread(thread)).await?;
+    let stored = cluster.store().message(&scope, thread, &question.id).await?;
+    let request = question.into_request(access, thread, options, stored.is_some())?;
+    if let Some(stored) = stored.filter(|stored| !regenerates && cluster.repeats(&request, &stored.message)) {
+        // As on the native route, only a last turn that failed or was cancelled runs again.
+        let latest = cluster.store().latest_turn(&scope, thread).await?;
+        if latest.is_none_or(|latest| latest.unanswered != Some(stored.message.id)) {
+            return attach(http, access, &scope, run).await;
+        }
+    }
+    let (scope, started) = chat::propose(access, request).await?;
+    Ok(respond(http, run, foreign::open_started(access, scope, started).await?, OPENING))
 }
 
 /// Starts nothing: gives the client the thread, and its last turn from the start.

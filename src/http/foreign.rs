@@ -22,6 +22,7 @@ pub fn invalid(why: impl Into<String>) -> Refusal {
 }
 
 /// A user's message.
+#[derive(Clone)]
 pub struct Question {
     pub id: String,
     texts: Vec<String>,

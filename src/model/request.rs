@@ -233,6 +233,9 @@ impl TurnRequest {
         let is_unfit = |id: &String| !(1..=256).contains(&id.chars().count()) || id.contains(char::is_control);
         if self.message_id.as_ref().is_some_and(is_unfit) {
             Err("messageId must have 1 to 256 characters, none of them a control character.")
+        } else if self.message_id.as_ref().is_some_and(|id| id.starts_with("assistant:")) {
+            // Whatever keeps messages by their id would take this one for the answer.
+            Err("A user's message cannot have an id that begins with assistant:, as those of answers do.")
         } else if self.regenerate.is_some() && (!is_empty || self.edit.is_some() || self.message_id.is_some()) {
             Err("regenerate asks the stored question again, so it takes no content, parts, edit or messageId.")
         } else if self.if_busy == IfBusy::Steer && (self.regenerate.is_some() || self.edit.is_some()) {
@@ -260,6 +263,11 @@ impl TurnRequest {
             Some((_, limit, code, what, setting)) => Err(Refusal::over_limit(code, what, setting, limit)),
             None => Ok(()),
         }
+    }
+
+    /// The message's id, if that is the idempotency key too. Then a thread that has such a message refuses it.
+    pub(crate) fn keyed_message(&self) -> Option<&str> {
+        self.message_id.as_deref().filter(|id| self.turn_id.as_ref().is_some_and(|key| key.as_str() == *id))
     }
 
     /// Tells a repeat of this request from another one under the same key.

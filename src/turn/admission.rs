@@ -159,8 +159,17 @@ impl Applicant<'_> {
     }
 
     async fn look(&self) -> Result<ThreadState, Refusal> {
-        let TurnRequest { thread_id, turn_id, .. } = &self.ticket.request;
-        Ok(self.engine.store.thread_state(&self.scope, thread_id, turn_id.as_ref()).await?)
+        let (store, request @ TurnRequest { thread_id, turn_id, .. }) = (&self.engine.store, &self.ticket.request);
+        // Read first, so that a twin which is admitted in between is found by its key.
+        let is_stored = match request.keyed_message().filter(|_| self.ticket.fork.is_none()) {
+            Some(id) => Box::pin(store.message(&self.scope, thread_id, id)).await?.is_some(),
+            None => false,
+        };
+        let state = store.thread_state(&self.scope, thread_id, turn_id.as_ref()).await?;
+        if is_stored && state.keyed.is_none() {
+            return Err(Code::TurnIdReused.because("The thread already has a message of that id."));
+        }
+        Ok(state)
     }
 
     async fn take_extra_lock(&mut self) -> Result<(), Refusal> {

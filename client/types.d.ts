@@ -37,6 +37,12 @@ export type TurnRequest = {
   content?: string
   /** The idempotency key. The client makes one if there is none. */
   turnId?: string
+  /** The id under which the user's message is stored, in place of one that turnd makes. */
+  messageId?: string
+  /** The id of a user's message, whose place this one takes on a new branch. */
+  edit?: string
+  /** The id of a question, or of an answer to it. The question is answered again, so there is no `content`. */
+  regenerate?: string
   parts?: FilePart[]
   model?: string
   ifBusy?: 'reject' | 'queue' | 'interrupt' | 'steer'

@@ -2,7 +2,7 @@
 
 /** @import { Turnd } from '../../client/index.js' */
 /** @import { FilePart, TurnRequest } from '../../client/types.js' */
-import { button, form, iconButton, toast } from '../ui/controls.js'
+import { button, form, iconButton, sendOnEnter, toast } from '../ui/controls.js'
 import { fill, h } from '../ui/dom.js'
 import { reason } from '../ui/format.js'
 import { icon } from '../ui/icons.js'
@@ -25,6 +25,7 @@ export function composer({ api, models, send, cancel }) {
   picker.addEventListener('change', () => attach(picker.files))
   const text = h('textarea', { 'aria-label': 'Message', placeholder: 'Write a message', rows: 1, autofocus: true, onkeydown, onpaste })
   const model = h('select', { 'aria-label': 'Model', hidden: true })
+  const chosenModel = () => model.value || undefined
   const ifBusy = h(
     'select',
     { 'aria-label': 'While a turn runs', hidden: true },
@@ -55,11 +56,7 @@ export function composer({ api, models, send, cancel }) {
 
   /** @param {KeyboardEvent} event */
   function onkeydown(event) {
-    if (event.isComposing) return
-    if (event.key === 'Escape' && !stop.hidden) stop.click()
-    if (event.key !== 'Enter' || event.shiftKey) return
-    event.preventDefault()
-    element.requestSubmit()
+    sendOnEnter(event, element, () => stop.hidden || stop.click())
   }
 
   /** @param {ClipboardEvent | DragEvent} event */
@@ -101,13 +98,15 @@ export function composer({ api, models, send, cancel }) {
     const parts = uploads.filter((part) => part !== undefined)
     if (parts.length < uploads.length || (!content.trim() && parts.length === 0)) return
     const whenBusy = /** @type {keyof typeof IF_BUSY} */ (ifBusy.hidden ? 'queue' : ifBusy.value)
-    await send({ content, parts, model: model.value || undefined, ifBusy: whenBusy })
+    await send({ content, parts, model: chosenModel(), ifBusy: whenBusy })
     if (text.value.startsWith(content)) text.value = text.value.slice(content.length)
     chips.forEach(detach)
   }
 
   return {
     element,
+    chosenModel,
+    focus: () => text.focus(),
     /** @param {boolean} running */
     setRunning(running) {
       if (!running && [stop, ifBusy].some((control) => control === document.activeElement)) text.focus()

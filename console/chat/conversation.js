@@ -7,7 +7,7 @@ import { TurndError } from '../../client/index.js'
 import { button, callout } from '../ui/controls.js'
 import { arrange, fill, h, paced } from '../ui/dom.js'
 import { reason } from '../ui/format.js'
-import { question } from './question.js'
+import { editableQuestion, question } from './question.js'
 import { Reply } from './reply.js'
 
 /** How near to the end a reader must be for the view to follow the answer. */
@@ -17,6 +17,7 @@ const NEAR_END_PX = 48
  * @typedef {object} Listeners
  * @property {(thread: Thread) => void} onThread
  * @property {(running: boolean) => void} onRunning
+ * @property {(request: Pick<TurnRequest, 'edit' | 'regenerate' | 'content' | 'parts'>) => Promise<void>} onBranch
  */
 
 export class Conversation {
@@ -32,7 +33,7 @@ export class Conversation {
   #listeners
   /** @type {Message[]} */
   #messages = []
-  /** By message id. @type {Map<string, HTMLElement>} */
+  /** By message id and time, since another client's edit may keep the id. @type {Map<string, HTMLElement>} */
   #questions = new Map()
   /** By turn id, or by message id if it was imported. @type {Map<string, Reply>} */
   #replies = new Map()
@@ -71,7 +72,7 @@ export class Conversation {
     this.#run().catch((error) => {
       this.#isStarted = false
       if (this.#signal.aborted) return
-      this.#listeners.onRunning(false)
+      this.#setRunning(false)
       fill(this.#trouble, callout(reason(error), 'danger', button('Try again', () => this.start())))
     })
   }
@@ -113,8 +114,14 @@ export class Conversation {
     this.#messages = messages.filter((message) => message.status !== 'running')
     for (const message of this.#messages) if (message.role === 'assistant') this.#showStored(message)
     this.#listeners.onThread(thread)
-    this.#listeners.onRunning(turnId !== undefined)
+    this.#setRunning(turnId !== undefined)
     this.#draw()
+  }
+
+  /** @param {boolean} running */
+  #setRunning(running) {
+    this.element.classList.toggle('running', running)
+    this.#listeners.onRunning(running)
   }
 
   /** @param {Message} message */
@@ -189,7 +196,9 @@ export class Conversation {
 
   /** @param {string} key @param {string | null} turnId */
   #reply(key, turnId = key) {
-    const reply = this.#replies.get(key) ?? new Reply(turnId, (answer) => this.#api.answer(this.#id, answer))
+    // Only the last answer offers it. If that one left no message, the thread ends in its question or an earlier answer.
+    const regenerate = () => this.#listeners.onBranch({ regenerate: this.#messages.at(-1)?.id })
+    const reply = this.#replies.get(key) ?? new Reply(turnId, (answer) => this.#api.answer(this.#id, answer), regenerate)
     this.#replies.set(key, reply)
     return reply
   }
@@ -197,8 +206,10 @@ export class Conversation {
   #draw() {
     const elements = this.#messages.map((message) => {
       if (message.role === 'assistant') return this.#reply(message.turnId ?? message.id).element
-      const element = this.#questions.get(message.id) ?? question(message)
-      this.#questions.set(message.id, element)
+      const key = `${message.id} ${message.createdAt}`
+      const draw = message.role === 'user' ? editableQuestion : question
+      const element = this.#questions.get(key) ?? draw(message, this.#listeners.onBranch)
+      this.#questions.set(key, element)
       return element
     })
     // A turn that runs, or that ended without a word, has no stored message.

@@ -1,6 +1,6 @@
 /** @import { Answer, Failure, Message, Part, Status } from '../../client/types.js' */
 import { href } from '../route.js'
-import { callout, copyButton } from '../ui/controls.js'
+import { callout, copyButton, iconButton } from '../ui/controls.js'
 import { badge } from '../ui/data.js'
 import { fill, h, keepingFocus } from '../ui/dom.js'
 import { counted, usd } from '../ui/format.js'
@@ -13,11 +13,14 @@ export class Reply {
   #failure = h('div')
   #footer = h('footer')
   #turnId
+  #again
   #text = ''
   #summary = ''
 
-  /** @param {string | null} turnId @param {(answer: Answer) => Promise<void>} respond */
-  constructor(turnId, respond) {
+  /** @param {string | null} turnId @param {(answer: Answer) => Promise<void>} respond @param {() => unknown} regenerate */
+  constructor(turnId, respond, regenerate) {
+    this.#again = iconButton('retry', 'Regenerate', regenerate)
+    this.#again.classList.add('branch')
     this.#turnId = turnId
     this.#parts = new Parts(respond)
     this.element = h('article', { class: 'reply', 'aria-label': 'Answer' }, this.#parts.element, this.#failure, this.#footer)
@@ -40,6 +43,7 @@ export class Reply {
         modelFailover?.usedFallback && badge('fallback', 'warning'),
         figures.length > 0 && h('span', {}, figures.join(' · ')),
         content && copyButton('Copy answer', () => this.#text),
+        this.#again,
         this.#turnId && h('a', { href: href('turns', this.#turnId) }, icon('inspect'), 'Inspect'),
       ),
     )

@@ -83,6 +83,18 @@ export function form(attributes, submit, ...children) {
 }
 
 /**
+ * The keys of a field for a message: Enter submits, Shift+Enter breaks the line, and Esc calls `escape`.
+ * @param {KeyboardEvent} event @param {HTMLFormElement} owner @param {() => unknown} escape
+ */
+export function sendOnEnter(event, owner, escape) {
+  if (event.isComposing) return
+  if (event.key === 'Escape') escape()
+  if (event.key !== 'Enter' || event.shiftKey) return
+  event.preventDefault()
+  owner.requestSubmit()
+}
+
+/**
  * A modal form. It closes when `submit` succeeds. Without one, it only tells something.
  * @param {{ title: string, body: Child[], action: string, danger?: boolean, submit?: (data: FormData) => unknown }} options
  */

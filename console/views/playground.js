@@ -23,6 +23,10 @@ export function playground(api, { id, signal, threadsChanged }) {
   const tools = h('div', { class: 'actions', hidden: true }, iconButton('edit', 'Rename thread', rename), iconButton('trash', 'Delete thread', remove))
   const conversation = new Conversation(api, threadId, signal, {
     onRunning: (running) => writer.setRunning(running),
+    async onBranch(request) {
+      await conversation.send({ ...request, model: writer.chosenModel() })
+      writer.focus()
+    },
     onThread(thread) {
       title.textContent = thread.title
       tools.hidden = false

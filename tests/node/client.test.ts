@@ -76,6 +76,19 @@ test('the client against turnd', async (t) => {
     assert.deepEqual(turn.error, (await turnd.receipt(turn.id!)).error)
   })
 
+  await t.test('regenerates and edits', async () => {
+    async function say(request: Json, answer: string) {
+      const turn = turnd.chat({ threadId: 'branches', ...request }).finished()
+      const attempt = await puppet.next()
+      attempt.end(text(answer))
+      assert.deepEqual([(await turn).text, attempt.request.priorMessages], [answer, []])
+      return (await turnd.messages('branches')).messages
+    }
+    const [question, answer] = await say({ content: 'Hello' }, 'One')
+    assert.deepEqual((await say({ regenerate: answer.id }, 'Two')).map(({ content }) => content), ['Hello', 'Two'])
+    assert.deepEqual((await say({ edit: question.id, content: 'Hi' }, 'Three')).map(({ content }) => content), ['Hi', 'Three'])
+  })
+
   await t.test('reads each line once through cuts at any byte', async (t) => {
     let cuts = 0
     const url = await startCuttingProxy(t, api.url, () => 40 + ((cuts * 37) % 200), () => cuts++)

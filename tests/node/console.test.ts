@@ -154,6 +154,54 @@ test('the console', async (t) => {
     await page.getByRole('alert').filter({ hasText: 'The model broke.' }).waitFor()
   })
 
+  await t.test('an answer is regenerated, and a question edited, by keyboard', async (t) => {
+    const page = await open(t)
+    const questions = page.locator('.question > p')
+    const press = (name: string) => button(page, name).first().press('Enter')
+    // It is too large to be sent inline.
+    await page.locator('[type=file]').setInputFiles({ name: 'log.txt', mimeType: 'text/plain', buffer: Buffer.alloc(1_000_000, 'a') })
+    await send(page, 'First')
+    ;(await puppet.next()).end(text('1'))
+    await button(page, 'Regenerate').waitFor()
+    await send(page, 'Second')
+    ;(await puppet.next()).fail(false)
+    await page.getByRole('alert').waitFor()
+
+    await press('Regenerate')
+    const retry = await puppet.next()
+    retry.say(text('2'))
+    await shows(t, answers(page), ['1', '2'])
+    assert.equal(await page.getByRole('button', { name: /Regenerate|Edit/ }).count(), 0, 'they wait for the end')
+    retry.end()
+    await press('Regenerate')
+    const again = await puppet.next()
+    again.end(text('Two'))
+    await shows(t, answers(page), ['1', 'Two'])
+    assert.deepEqual([again.request.prompt, again.request.priorMessages.length], ['Second', 2])
+
+    await press('Edit')
+    await page.keyboard.type(' dropped')
+    await page.keyboard.press('Escape')
+    await page.keyboard.press('Enter')
+    await page.keyboard.type(', changed\n')
+    const edited = await puppet.next()
+    edited.say(text('One'))
+    for (const look of [async () => {}, () => page.reload()]) {
+      await look()
+      await shows(t, answers(page), ['One'])
+      await shows(t, questions, ['First, changed'])
+      await shows(t, page.locator('.question .attachment'), ['log.txt'])
+    }
+    edited.end()
+
+    // As the AI SDK edits: the message keeps its id.
+    await button(page, 'Regenerate').waitFor()
+    const { threadId, userMessageId: id } = edited.request
+    await api.post('/api/chat', { threadId, edit: id, messageId: id, content: 'Third' }, { prefer: 'respond-async' })
+    ;(await puppet.next()).end(text('3'))
+    await shows(t, questions, ['Third'])
+  })
+
   await t.test('what a model or a user wrote stays text', async (t) => {
     const page = await open(t)
     const markup = `<img src="/x" onerror="document.title='ran'"><script>document.title='ran'</script>`

@@ -8,14 +8,69 @@ CREATE TABLE cluster (
     -- Signs user tokens and the calls between nodes.
     secret bytea NOT NULL,
     -- A migration that older releases cannot run beside raises this to its own number.
-    oldest_schema integer NOT NULL
+    oldest_schema integer NOT NULL,
+    -- The row's lock puts audit records in the order of their commits, which a sequence would not.
+    last_audit bigint NOT NULL DEFAULT 0
 );
 INSERT INTO cluster (secret, oldest_schema)
 VALUES (uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()), 1);
 
+-- A deleted tenant leaves its row, since the ledger and the audit log still name it.
 CREATE TABLE tenants (
     id text COLLATE "C" PRIMARY KEY,
+    status text NOT NULL DEFAULT 'active' CHECK (status IN ('active', 'suspended', 'deleting', 'deleted')),
+    settings jsonb NOT NULL DEFAULT '{}',
+    -- Whether the flush has anything to check or to count for it.
+    limited boolean GENERATED ALWAYS AS (
+        status <> 'active' OR settings @? '$.limits.*' OR settings @? '$.userLimits.*'
+    ) STORED,
     created_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX tenants_with_retention ON tenants (id) WHERE settings @? '$.retention.threadSeconds';
+
+CREATE TABLE audit (
+    id bigint PRIMARY KEY,
+    at timestamptz NOT NULL DEFAULT now(),
+    tenant text COLLATE "C",
+    action text NOT NULL,
+    detail text NOT NULL,
+    actor text,
+    address text
+);
+CREATE INDEX audit_by_tenant ON audit (tenant, id);
+
+-- In the next three tables, an empty user_id stands for the whole tenant.
+
+-- The turns that a limited tenant started in each second of the last minute.
+CREATE TABLE starts (
+    tenant text COLLATE "C",
+    user_id text COLLATE "C",
+    at timestamptz,
+    turns integer NOT NULL,
+    PRIMARY KEY (tenant, user_id, at)
+) WITH (vacuum_truncate = false);
+
+-- The ledger's sums for a limited tenant, for each day of this month.
+CREATE TABLE meters (
+    tenant text COLLATE "C",
+    user_id text COLLATE "C",
+    day date,
+    tokens bigint NOT NULL,
+    cost_usd numeric NOT NULL,
+    PRIMARY KEY (tenant, user_id, day)
+) WITH (vacuum_truncate = false);
+CREATE INDEX meters_by_day ON meters (day);
+
+-- A user or a tenant that is being deleted.
+CREATE TABLE erasures (
+    tenant text COLLATE "C",
+    user_id text COLLATE "C",
+    -- Later threads stay.
+    made_before timestamptz NOT NULL,
+    -- It has run to its end once.
+    repeat boolean NOT NULL DEFAULT false,
+    due_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (tenant, user_id)
 );
 
 CREATE TABLE keys (
@@ -23,9 +78,12 @@ CREATE TABLE keys (
     tenant text COLLATE "C" NOT NULL,
     -- SHA-256 of the whole key, which is random and so needs no slow hash.
     hash bytea NOT NULL,
+    name text,
+    expires_at timestamptz,
     created_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX keys_by_tenant ON keys (tenant);
+CREATE INDEX keys_by_expiry ON keys (expires_at) WHERE expires_at IS NOT NULL;
 
 -- A deleted thread leaves its row, emptied, so that no turn index is used twice.
 CREATE TABLE threads (
@@ -82,6 +140,7 @@ CREATE TABLE locks (
     UNIQUE (tenant, turn_id)
 ) WITH (vacuum_truncate = false, autovacuum_vacuum_cost_delay = 0);
 CREATE INDEX locks_orphaned ON locks (turn_id) WHERE node IS NULL;
+CREATE INDEX locks_by_user ON locks (tenant, user_id) WHERE user_id IS NOT NULL;
 CREATE INDEX locks_cancelled ON locks (node) WHERE cancel;
 
 -- Turns that wait for their thread. Those that interrupt are not patient, and so come first.
@@ -145,6 +204,7 @@ CREATE TABLE ledger (
     estimated boolean NOT NULL,
     PRIMARY KEY (tenant, settled_at, turn_id, attempt)
 );
+CREATE INDEX ledger_by_user ON ledger (tenant, user_id, settled_at) WHERE user_id IS NOT NULL;
 
 -- An upload that was too large to be inlined.
 CREATE TABLE files (
@@ -167,6 +227,7 @@ CREATE TABLE files (
 );
 ALTER TABLE files ALTER bytes SET STORAGE EXTERNAL;
 CREATE INDEX files_by_thread ON files USING gin (threads);
+CREATE INDEX files_by_user ON files (tenant, user_id) WHERE NOT deleted;
 CREATE INDEX files_due ON files (due_at) WHERE due_at IS NOT NULL;
 
 -- The lines after_seq + 1 to last_seq of one log.

@@ -36,6 +36,86 @@ CREATE FUNCTION turnd_ledger_rows(p_rows json) RETURNS SETOF ledger LANGUAGE sql
     SELECT * FROM json_populate_recordset(ROW(NULL, now(), NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, NULL, false)::ledger, p_rows)
 $$;
 
+CREATE FUNCTION turnd_day(p_at timestamptz) RETURNS date LANGUAGE sql IMMUTABLE RETURN (p_at AT TIME ZONE 'UTC')::date;
+CREATE FUNCTION turnd_dawn(p_day date) RETURNS timestamptz LANGUAGE sql IMMUTABLE RETURN p_day::timestamp AT TIME ZONE 'UTC';
+CREATE FUNCTION turnd_month() RETURNS date LANGUAGE sql STABLE RETURN turnd_day(date_trunc('month', now(), 'UTC'));
+
+-- The user for whom a turn counts: the thread's owner, who is the caller if the turn makes the thread.
+CREATE FUNCTION turnd_payer(p_tenant text, p_thread text, p_caller text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(p_caller, (SELECT user_id FROM threads WHERE tenant = p_tenant AND id = p_thread));
+END $$;
+
+-- For each limit of a user, or without one of the tenant: how many more turns it lets start, and when that may grow.
+CREATE FUNCTION turnd_room(p_tenant text, p_user text)
+RETURNS TABLE (setting text, allowed numeric, room numeric, frees_at timestamptz) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    kind text := CASE WHEN p_user IS NULL THEN 'limits' ELSE 'userLimits' END;
+    who text := coalesce(p_user, '');
+    name text;
+BEGIN
+    RETURN QUERY SELECT 'status', 0.0, 0.0, now() + interval '1 year' FROM tenants WHERE id = p_tenant AND status <> 'active';
+    FOR name, allowed IN SELECT key, value FROM tenants, jsonb_each_text(settings -> kind) WHERE id = p_tenant LOOP
+        setting := kind || '.' || name;
+        CASE name
+        WHEN 'concurrentTurns' THEN
+            frees_at := now() + interval '1s';
+            room := allowed - CASE WHEN p_user IS NULL THEN (SELECT count(*) FROM locks WHERE tenant = p_tenant)
+                ELSE (SELECT count(*) FROM locks WHERE tenant = p_tenant AND user_id = p_user) END;
+        WHEN 'turnsPerMinute' THEN
+            SELECT allowed - coalesce(sum(turns), 0), coalesce(min(at), now()) + interval '1min' INTO room, frees_at
+            FROM starts WHERE tenant = p_tenant AND user_id = who AND at > now() - interval '1min';
+        -- What a turn will use is not known, so a budget lets in any number of them, or none.
+        WHEN 'tokensPerDay' THEN
+            SELECT CASE WHEN coalesce(sum(tokens), 0) >= allowed THEN 0 END, turnd_dawn(turnd_day(now()) + 1)
+            INTO room, frees_at FROM meters WHERE tenant = p_tenant AND user_id = who AND day = turnd_day(now());
+        WHEN 'costUsdPerMonth' THEN
+            SELECT CASE WHEN coalesce(sum(cost_usd), 0) >= allowed THEN 0 END, turnd_dawn((turnd_month() + interval '1 month')::date)
+            INTO room, frees_at FROM meters WHERE tenant = p_tenant AND user_id = who AND day >= turnd_month();
+        END CASE;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
+-- The admissions of a flush that would pass a limit. The caller has locked the tenants. One that will fail for another
+-- reason takes up room all the same, and the one that it displaces is tried again.
+CREATE FUNCTION turnd_over_quota(p_limited text[], a_tenant text[], a_thread text[], a_turn uuid[], a_user text[])
+RETURNS uuid[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH asking AS MATERIALIZED (
+            SELECT tenant, turn, n, turnd_payer(tenant, thread, caller) AS payer
+            FROM unnest(a_tenant, a_thread, a_turn, a_user) WITH ORDINALITY a (tenant, thread, turn, caller, n)
+            WHERE tenant = ANY (p_limited)
+        ), within_users AS (
+            SELECT unnest((array_agg(n ORDER BY n))[:least(count(*), CASE WHEN payer IS NOT NULL THEN (
+                SELECT min(room) FROM turnd_room(tenant, payer)
+            ) END)]) AS n, tenant FROM asking GROUP BY tenant, payer
+        ), within_tenants AS (
+            SELECT unnest((array_agg(n ORDER BY n))[:least(count(*), (SELECT min(room) FROM turnd_room(tenant, NULL)))])
+            FROM within_users GROUP BY tenant
+        )
+        SELECT turn FROM asking WHERE n <> ALL (ARRAY(TABLE within_tenants))
+    );
+END $$;
+
+-- Adds to a tenant's meters what they lack of this month's ledger. A settlement changes both at once, so the
+-- difference in one snapshot stays right while turns go on settling.
+CREATE FUNCTION turnd_recount(p_tenant text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(1953854063, hashtext(p_tenant));
+    INSERT INTO meters AS m
+    SELECT p_tenant, who, day, sum(tokens), sum(cost) FROM (
+        SELECT who, turnd_day(settled_at), input_tokens + output_tokens, coalesce(cost_usd, 0)
+        FROM ledger, unnest(ARRAY['', user_id]) who
+        WHERE tenant = p_tenant AND settled_at >= turnd_dawn(turnd_month()) AND who IS NOT NULL
+        UNION ALL
+        SELECT user_id, day, -tokens, -cost_usd FROM meters WHERE tenant = p_tenant AND day >= turnd_month()
+    ) both_sides (who, day, tokens, cost)
+    GROUP BY who, day HAVING sum(tokens) <> 0 OR sum(cost) <> 0 ORDER BY who, day
+    ON CONFLICT (tenant, user_id, day) DO UPDATE SET tokens = m.tokens + excluded.tokens, cost_usd = m.cost_usd + excluded.cost_usd;
+END $$;
+
 -- A flush with more than lines in it. Each group of arrays is a table, and no thread is in it twice.
 -- Returns the turns among the admissions and adoptions that the node now holds, also when the flush is a repeat.
 CREATE FUNCTION turnd_flush(
@@ -56,14 +136,25 @@ SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SE
 SET plan_cache_mode = force_generic_plan SET jit = off
 -- Every stream of the node waits while a flush does.
 SET lock_timeout = '200ms' AS $$
+DECLARE
+    -- The tenants with limits among those of the admissions and settlements, and the turns that these limits refuse.
+    metered text[];
+    refused uuid[] := '{}';
 BEGIN
     IF turnd_append(p_node, p_number, p_frames, p_trim_from, p_keep_from) THEN
+        -- Locked in one order and before any thread. One node at a time counts, and sees what the last one admitted.
+        metered := ARRAY(SELECT id FROM tenants WHERE id = ANY (a_tenant || s_tenant) AND limited ORDER BY id FOR NO KEY UPDATE);
+        IF metered && a_tenant THEN
+            refused := turnd_over_quota(metered, a_tenant, a_thread, a_turn, a_user);
+        END IF;
+
         -- Makes the new threads and locks all the others, in one order, so that two nodes cannot deadlock.
         -- Only a new request brings a deleted thread back.
         INSERT INTO threads AS t (tenant, id, user_id, title, next_index, made_by)
         SELECT tenant, id, user_id, title, 1, turn FROM (
             SELECT tenant, id, user_id, title, CASE WHEN NOT queued THEN turn END AS turn
             FROM unnest(a_tenant, a_thread, a_user, a_title, a_turn, a_queued) a (tenant, id, user_id, title, turn, queued)
+            WHERE turn <> ALL (refused)
             UNION ALL
             SELECT tenant, id, NULL, NULL, NULL FROM unnest(s_tenant || l_tenant, s_thread || l_thread) s (tenant, id)
         ) touched
@@ -86,7 +177,7 @@ BEGIN
                     tenant, thread, turn, caller, title, request, key, fingerprint, replaces, again,
                     branches, parent, message_id, message, queued
                 )
-                JOIN threads t ON t.tenant = a.tenant AND t.id = a.thread
+                JOIN threads t ON t.tenant = a.tenant AND t.id = a.thread AND a.turn <> ALL (refused)
                 WHERE t.made_by = a.turn OR (
                     (a.caller IS NULL OR a.caller = t.user_id)
                     AND (a.again IS NULL OR a.again = t.next_index - 1)
@@ -129,6 +220,16 @@ BEGIN
             FROM placed p;
         END IF;
 
+        IF metered && a_tenant THEN
+            INSERT INTO starts AS s
+            SELECT l.tenant, who, date_trunc('second', now()), count(*)
+            FROM unnest(a_tenant, a_turn) a (tenant, turn)
+            JOIN locks l ON l.tenant = a.tenant AND l.turn_id = a.turn AND l.node = p_node AND l.flush = p_number,
+                unnest(ARRAY['', l.user_id]) who
+            WHERE a.tenant = ANY (metered) AND who IS NOT NULL GROUP BY l.tenant, who
+            ON CONFLICT (tenant, user_id, at) DO UPDATE SET turns = s.turns + excluded.turns;
+        END IF;
+
         IF cardinality(g_turn) > 0 THEN
             INSERT INTO segments SELECT * FROM unnest(g_tenant, g_turn, g_last, g_after, g_lines);
         END IF;
@@ -159,6 +260,15 @@ BEGIN
             SELECT tenant, turn, thread_id, user_id, status, last_seq, receipt FROM freed;
 
             INSERT INTO ledger SELECT * FROM turnd_ledger_rows(s_ledger);
+        END IF;
+
+        IF metered && s_tenant THEN
+            INSERT INTO meters AS m
+            SELECT tenant, who, turnd_day(now()), sum(input_tokens + output_tokens), coalesce(sum(cost_usd), 0)
+            FROM turnd_ledger_rows(s_ledger), unnest(ARRAY['', user_id]) who
+            WHERE tenant = ANY (metered) AND who IS NOT NULL GROUP BY tenant, who ORDER BY tenant, who
+            ON CONFLICT (tenant, user_id, day)
+            DO UPDATE SET tokens = m.tokens + excluded.tokens, cost_usd = m.cost_usd + excluded.cost_usd;
         END IF;
     END IF;
 

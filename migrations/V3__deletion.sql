@@ -5,12 +5,17 @@ CREATE FUNCTION turnd_discard_files(p_tenant text, p_ids uuid[]) RETURNS void LA
     WHERE tenant = p_tenant AND id = ANY (p_ids) AND NOT deleted;
 $$;
 
--- Deletes all of a user's files, or without a user all of the tenant's.
-CREATE FUNCTION turnd_delete_files(p_tenant text, p_user text) RETURNS void LANGUAGE sql AS $$
-    SELECT turnd_discard_files(
-        p_tenant, ARRAY(SELECT id FROM files WHERE tenant = p_tenant AND (p_user IS NULL OR user_id = p_user))
+-- Deletes some of a user's files, or without a user some of the tenant's. False if there were none left.
+CREATE FUNCTION turnd_delete_files(p_tenant text, p_user text) RETURNS boolean LANGUAGE plpgsql
+SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    ids uuid[] := ARRAY(
+        SELECT id FROM files WHERE tenant = p_tenant AND (p_user IS NULL OR user_id = p_user) AND NOT deleted LIMIT 100
     );
-$$;
+BEGIN
+    PERFORM turnd_discard_files(p_tenant, ids);
+    RETURN ids <> '{}';
+END $$;
 
 -- Keeps the due files that a message names and deletes the others. Returns how many it looked at.
 CREATE FUNCTION turnd_expire_files(p_limit bigint) RETURNS bigint LANGUAGE plpgsql AS $$

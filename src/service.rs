@@ -15,18 +15,19 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     Builder,
     builder::Parts,
-    cluster::{Cluster, Lease, dispatch, expire_logs},
+    cluster::{Cluster, Lease, clean_up, dispatch, expire_logs},
     config::Config,
     http::{self, App},
     model::TenantId,
     seam::{observers::Observers, outbox},
     store::{
         Store, Target,
+        audit::Author,
         embedded::{self, Embedded},
         files::Files,
     },
     telemetry::metrics::METRICS,
-    tenant::{Keys, Tokens},
+    tenant::{Directory, Issuers, Tokens},
     turn::{Engine, Turns},
 };
 
@@ -73,6 +74,9 @@ impl Turnd {
         store.migrate().await.context(database)?;
         let tokens = Tokens::new(&store.cluster_secret().await?)?;
 
+        let followed = store.clone();
+        let tenants = on(chores, async move || Directory::open(followed).await).await?;
+
         let errands = TaskTracker::new();
         let engine = Arc::new(Engine {
             observers: Observers::start(&seams.observers, config.hooks.timeout, errands.clone()),
@@ -84,6 +88,7 @@ impl Turnd {
             queues_wait: false.into(),
             dispatch: Default::default(),
             errands,
+            tenants,
             config,
             catalog,
             seams,
@@ -99,12 +104,18 @@ impl Turnd {
             let lease = Lease::take(store.clone(), node.advertise, node.lease).await?;
             let turns = Turns::start(engine, lease.journal(), adopted);
             let cluster = Cluster::new(turns.clone(), tokens, &lease);
-            let app = App { cluster, keys: Keys::new(store), renewed: lease.renewed.subscribe() };
+            let app = App {
+                cluster,
+                issuers: Issuers::new(&turns.engine().config.issuers),
+                renewed: lease.renewed.subscribe(),
+            };
             actix::spawn(dispatch(turns.clone()));
             tracker.spawn_local(lease.keep(turns, stop));
             anyhow::Ok(Data::new(app))
         });
         let app = app.await?;
+        let cluster = Arc::downgrade(&app.cluster);
+        chores.spawn_fn(|| drop(actix::spawn(clean_up(cluster))));
         Ok(Self {
             app,
             machinery: Arc::new(Machinery { threads, embedded: embedded.into(), stop_outbox, stop_lease, lease }),
@@ -118,7 +129,8 @@ impl Turnd {
 
     /// Makes a tenant, and returns its first API key.
     pub async fn create_tenant(&self, id: &TenantId) -> Result<String> {
-        Ok(self.app.keys.create_tenant(id).await?)
+        let tenants = &self.app.cluster.turns.engine().tenants;
+        Ok(tenants.create(&Author::named("turnd"), id, &Default::default()).await?)
     }
 
     /// Serves turnd's routes and the console until `stop` ends, and then shuts down.

@@ -52,6 +52,13 @@ enum Command {
         #[command(flatten)]
         admin: local::Admin,
     },
+    /// Manage tenants' API keys
+    Key {
+        #[command(subcommand)]
+        command: tenant::KeyCommand,
+        #[command(flatten)]
+        admin: local::Admin,
+    },
     /// Check the configuration, the database and the producers
     Check(Settings),
     /// Apply the database's migrations
@@ -100,6 +107,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Serve(args) => serve::run(args).await,
         Command::Chat { args, server, key } => chat::run(server.client(key)?, args).await,
         Command::Tenant { command, admin } => tenant::run(admin.client()?, command).await,
+        Command::Key { command, admin } => tenant::run_key(admin.client()?, command).await,
         Command::Check(settings) => check::check(settings.load()?).await,
         Command::Migrate(settings) => check::migrate(settings.load()?).await,
         Command::Openapi => Ok(stdout().write_all(crate::http::DOCUMENT.as_bytes())?),

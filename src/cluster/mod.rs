@@ -1,6 +1,7 @@
 //! Many nodes as one: the lease, adoption, and reaching a turn wherever it runs.
 
 mod branches;
+mod deletion;
 mod lease;
 mod mirror;
 mod peers;
@@ -19,6 +20,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
+    deletion::clean_up,
     lease::{Lease, expire_logs},
     queue::dispatch,
     relay::{RELAY_AUDIENCE, RELAY_KEEPALIVE, RelayPass},
@@ -65,7 +67,7 @@ impl Cluster {
 
     /// The log from the line after `seq`, and then live.
     pub async fn subscribe(self: &Arc<Self>, scope: &Scope, turn: TurnId, seq: Seq) -> Result<Subscription, Refusal> {
-        let window = self.turns.engine().config.replay_window();
+        let window = self.turns.engine().replay_window(scope.tenant());
         let expired = || {
             let why = format!(
                 "The turn's log was kept for {window:?} and has expired. Its message and receipt are still there."

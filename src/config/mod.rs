@@ -1,6 +1,7 @@
 //! The settings, as `turnd.toml` spells them. docs/configuration.md describes each one.
 #![expect(missing_docs, reason = "docs/configuration.md is the reference for these keys")]
 
+mod access;
 mod load;
 mod producers;
 mod values;
@@ -13,6 +14,7 @@ use serde::Deserialize;
 use url::Url;
 
 pub use self::{
+    access::{Cors, Issuer},
     load::secret_from_env,
     producers::{FileKind, HttpProducer, MaxTokensKey, ProducerConfig, Provider},
 };
@@ -42,6 +44,8 @@ pub struct Config {
     pub limits: Limits,
     pub node: Node,
     pub hooks: Hooks,
+    pub issuers: Vec<Issuer>,
+    pub cors: Cors,
     pub files: Files,
     pub redaction: Option<Redaction>,
 }
@@ -247,6 +251,7 @@ impl Config {
             self.admin_key.as_ref().is_none_or(|key| key.len() >= 16),
             "the admin key must have at least 16 characters; make one with: openssl rand -hex 24"
         );
+        access::check(&self.issuers, &self.cors)?;
         ensure!(self.node.lease >= Duration::from_secs(1), "node.lease must be at least 1s");
         Ok(())
     }

@@ -1,15 +1,17 @@
 //! Who may do what. A [`Scope`] on tenant data comes from here alone.
 
-use actix_web::{FromRequest, HttpRequest, dev::Payload, http::header::AUTHORIZATION, web::Data};
+use actix_web::{FromRequest, HttpMessage, HttpRequest, dev::Payload, http::header::AUTHORIZATION, web::Data};
 use futures_util::future::{LocalBoxFuture, Ready, ready};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::App;
 use crate::{
     model::{Code, Refusal, Scope, TenantId, ThreadId, TurnId, TurnRequest, UserId},
     seam::{AccessRequest, Grant, Intent},
-    tenant::{Keys, is_same_secret},
+    store::{Store, audit::Author, tenants::Tenant},
+    tenant::{is_same_secret, key_id},
 };
 
 pub const USER_AUDIENCE: &str = "turnd:user";
@@ -33,6 +35,16 @@ struct Credential {
     user: Option<UserId>,
     /// Set if the caller holds the key itself, and so is the product's own server.
     key_id: Option<String>,
+    kind: CredentialKind,
+}
+
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum CredentialKind {
+    ApiKey,
+    UserToken,
+    IdentityProvider,
+    Authorize,
 }
 
 /// What a request is about.
@@ -80,7 +92,7 @@ impl FromRequest for Access {
     }
 }
 
-/// `None` if the request has no credential that is turnd's.
+/// `None` if the request has no credential that is turnd's. It leaves the credential's pass on the request.
 async fn authenticate(app: &App, request: &HttpRequest) -> Result<Option<Credential>, Refusal> {
     let Some(token) = bearer(request) else { return Ok(None) };
     // An empty header is refused, since reading it as absent would widen the scope to the whole tenant.
@@ -88,19 +100,50 @@ async fn authenticate(app: &App, request: &HttpRequest) -> Result<Option<Credent
         let id = str::from_utf8(id.as_bytes()).map_err(|_| "must be UTF-8".to_owned()).and_then(str::parse::<UserId>);
         id.map_err(|why| Code::InvalidRequest.because(format!("X-User-Id {why}.")))
     });
-    if let Some(key_id) = Keys::id_of(token) {
-        let tenant = app.keys.verify(token).await?.ok_or_else(unauthenticated)?;
-        return Ok(Some(Credential { tenant, user: named_user.transpose()?, key_id: Some(key_id.into()) }));
+    let tenants = &app.engine().tenants;
+    if let Some(id) = key_id(token) {
+        let (tenant, pass) = tenants.by_key(id, Some(token)).await?.ok_or_else(unauthenticated)?;
+        request.extensions_mut().insert(pass);
+        let (user, key_id) = (named_user.transpose()?, Some(id.into()));
+        return Ok(Some(Credential { tenant, user, key_id, kind: CredentialKind::ApiKey }));
     }
-    let Some(UserClaims { key, sub }) = app.cluster.tokens.verify(USER_AUDIENCE, token) else { return Ok(None) };
-    let tenant = app.keys.tenant_of(&key).await?.ok_or_else(unauthenticated)?;
-    if named_user.transpose()?.is_some_and(|user| user != sub) {
+    let (tenant, user, pass, kind) = match app.cluster.tokens.verify(USER_AUDIENCE, token) {
+        Some(UserClaims { key, sub }) => {
+            let (tenant, pass) = tenants.by_key(&key, None).await?.ok_or_else(unauthenticated)?;
+            (tenant, sub, pass, CredentialKind::UserToken)
+        }
+        None => {
+            let Some((tenant, user)) = Box::pin(app.issuers.verify(token)).await? else { return Ok(None) };
+            let unknown = || Code::Unauthenticated.because("The identity provider's token names an unknown tenant.");
+            let pass = tenants.by_id(&tenant).await?.ok_or_else(unknown)?;
+            (tenant, user, pass, CredentialKind::IdentityProvider)
+        }
+    };
+    request.extensions_mut().insert(pass);
+    if named_user.transpose()?.is_some_and(|named| named != user) {
         return Err(Code::Forbidden.because("A user token cannot act as another user."));
     }
-    Ok(Some(Credential { tenant, user: Some(sub), key_id: None }))
+    Ok(Some(Credential { tenant, user: Some(user), key_id: None, kind }))
+}
+
+/// Who is named in the audit record of a request.
+fn author(request: &HttpRequest) -> Author {
+    let actor = request.headers().get("x-actor").map(|name| String::from_utf8_lossy(name.as_bytes()));
+    let address = request.peer_addr().map(|peer| peer.ip().to_string());
+    Author { actor: actor.map(|name| name.chars().take(256).collect()), address }
 }
 
 impl Access {
+    pub fn kind(&self) -> CredentialKind {
+        self.credential.as_ref().map_or(CredentialKind::Authorize, |credential| credential.kind)
+    }
+
+    /// For an act that is audited, and so needs an API key. `what` names it.
+    pub fn author(&self, what: &str) -> Result<Author, Refusal> {
+        let (key, named) = (self.api_key(what)?, author(&self.request));
+        Ok(Author { actor: Some(format!("key {key}")), ..named })
+    }
+
     /// The id of the caller's API key. `what` names that which needs one.
     pub fn api_key(&self, what: &str) -> Result<&str, Refusal> {
         let key = self.credential.as_ref().and_then(|credential| credential.key_id.as_deref());
@@ -111,7 +154,7 @@ impl Access {
     pub fn issuer(&self) -> Option<String> {
         let token = bearer(&self.request).filter(|_| self.credential.is_some())?;
         let of_user = || self.app.cluster.tokens.verify(USER_AUDIENCE, token).map(|claims: UserClaims| claims.key);
-        Keys::id_of(token).map(Into::into).or_else(of_user)
+        key_id(token).map(Into::into).or_else(of_user)
     }
 
     /// The user of the credential, before any seam has had a say.
@@ -132,7 +175,11 @@ impl Access {
                 );
             }
             (Some(own), _) => own.clone(),
-            (None, Some(granted)) => self.app.keys.admit_tenant(granted).await?,
+            (None, Some(granted)) => {
+                let pass = Box::pin(self.app.engine().tenants.vouched_for(&granted)).await?;
+                self.request.extensions_mut().insert(pass);
+                granted
+            }
             (None, None) => return Err(unauthenticated()),
         };
         let scope = Scope::authenticated(tenant, user_id.or_else(|| self.named_user().cloned()));
@@ -169,7 +216,25 @@ impl Access {
 }
 
 /// A request with the admin key.
-pub struct Admin(pub Data<App>);
+pub struct Admin {
+    pub app: Data<App>,
+    pub by: Author,
+}
+
+impl Admin {
+    pub fn store(&self) -> &Store {
+        self.app.cluster.store()
+    }
+
+    pub async fn tenant(&self, id: &TenantId) -> Result<Tenant, Refusal> {
+        self.store().tenant(id).await?.ok_or_else(|| Refusal::not_found("tenant"))
+    }
+
+    /// Makes a change hold on this node before it is answered. If that fails, it holds as soon as on the others.
+    pub async fn apply(&self) {
+        self.app.engine().tenants.catch_up().await;
+    }
+}
 
 impl FromRequest for Admin {
     type Error = Refusal;
@@ -178,7 +243,7 @@ impl FromRequest for Admin {
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         let app = app_of(request);
         ready(match (bearer(request), &app.engine().config.admin_key) {
-            (Some(given), Some(key)) if is_same_secret(given, key) => Ok(Self(app)),
+            (Some(given), Some(key)) if is_same_secret(given, key) => Ok(Self { app, by: author(request) }),
             _ => Err(Code::Unauthenticated
                 .because("This needs `Authorization: Bearer` with the admin key (TURND_ADMIN_KEY).")),
         })

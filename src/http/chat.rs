@@ -51,7 +51,7 @@ pub async fn propose(access: &Access, mut request: TurnRequest) -> Result<(Scope
     if files().any(|file| file.url.as_ref().is_some_and(|url| url.starts_with("https:"))) {
         access.api_key("A part with an https: URL")?;
     }
-    access.app.engine().catalog.route(request.model.as_deref())?;
+    access.app.engine().check_model(scope.tenant(), request.model.as_deref())?;
     if files().any(|file| file.path.is_some()) {
         Box::pin(super::files::attach(access.app.engine(), &scope, &request)).await?;
     }

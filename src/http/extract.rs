@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
 use super::access::app_of;
-use crate::model::{Code, Refusal, ThreadId, TurnId, json};
+use crate::model::{Code, Refusal, TenantId, ThreadId, TurnId, UserId, json};
 
 /// How long a body may take to arrive.
 pub const BODY_DEADLINE: Duration = Duration::from_mins(2);
@@ -114,6 +114,14 @@ pub trait Named: FromStr {
 
 impl Named for TurnId {
     const NOUN: &str = "turn";
+}
+
+impl Named for TenantId {
+    const NOUN: &str = "tenant";
+}
+
+impl Named for UserId {
+    const NOUN: &str = "user";
 }
 
 impl Named for ThreadId {

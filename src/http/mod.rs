@@ -1,16 +1,19 @@
 //! The routes. A handler authenticates, parses, sends one message and subscribes. It holds no turn logic.
 
 mod access;
+mod account;
 mod admin;
 mod ag_ui;
 mod ai_sdk;
 mod chat;
 pub mod console;
+mod edge;
 mod extract;
 mod files;
 mod foreign;
 mod interactions;
 mod internal;
+mod keys;
 mod observe;
 mod openapi;
 mod probes;
@@ -18,9 +21,11 @@ mod queue;
 mod reply;
 mod routes;
 mod stream_tokens;
+mod tenants;
 mod threads;
 mod tokens;
 mod turns;
+mod usage;
 mod wire;
 
 use std::sync::Arc;
@@ -30,6 +35,7 @@ use actix_web::{
     http::{StatusCode, header},
     web::{self, Data, ServiceConfig, get, post},
 };
+use futures_util::TryFutureExt;
 use indexmap::IndexMap;
 use tokio::sync::watch;
 
@@ -37,14 +43,14 @@ pub use self::{routes::DOCUMENT, wire::on_connect};
 use crate::{
     cluster::Cluster,
     model::{Code, Refusal},
-    tenant::Keys,
+    tenant::Issuers,
     turn::Engine,
 };
 
 /// What handlers share.
 pub struct App {
     pub cluster: Arc<Cluster>,
-    pub keys: Keys,
+    pub issuers: Issuers,
     /// Whether the node's last renewal of its lease went through.
     pub renewed: watch::Receiver<bool>,
 }
@@ -59,7 +65,9 @@ type Answer = Result<HttpResponse, Refusal>;
 
 pub fn routes(app: Data<App>, config: &mut ServiceConfig) {
     for (path, resource) in by_path(routes::api()) {
-        config.service(resource.wrap_fn(move |request, service| observe::observed(path, request, service)));
+        let resource = resource
+            .wrap_fn(move |request, service| observe::observed(path, request, service).map_ok(edge::while_valid));
+        config.service(resource.wrap(edge::cors(&app.engine().config.cors, path)));
     }
     config
         .app_data(app)

@@ -8,9 +8,9 @@ use std::sync::LazyLock;
 use actix_web::{HttpResponse, http::Method};
 
 use super::{
-    admin, ag_ui, ai_sdk, chat, files, interactions,
+    account, admin, ag_ui, ai_sdk, chat, files, interactions, keys,
     openapi::{self, Route},
-    probes, queue, stream_tokens, threads, tokens, turns,
+    probes, queue, stream_tokens, tenants, threads, tokens, turns, usage,
 };
 use crate::model::Receipt;
 
@@ -60,6 +60,10 @@ pub fn api() -> Vec<Route> {
 
         Route::new(POST, "/api/tokens", tokens::issue, "Issue a user token"),
         Route::new(POST, "/api/stream-tokens", stream_tokens::issue, "Issue a token for the URL of one stream"),
+        Route::new(GET, "/api/me", account::me, "Ask who the caller is"),
+        Route::new(GET, "/api/models", account::models, "List the models that the caller may use"),
+        reports(Route::new(GET, "/api/usage", usage::own, "Sum the caller's ledger")),
+        deletes(Route::new(DELETE, "/api/users/{user}", account::delete_user, "Delete a user's threads and files")),
 
         Route::new(POST, "/ai-sdk/chat", ai_sdk::post, "Run a turn for the Vercel AI SDK")
             .header("X-Reset-Step", "`true` if the client is of version 7, and so can take text back.")
@@ -71,12 +75,36 @@ pub fn api() -> Vec<Route> {
         Route::new(GET, "/ai-sdk/chat/{thread}/messages", ai_sdk::messages, "List a thread's messages for the Vercel AI SDK"),
         Route::new(POST, "/ag-ui", ag_ui::run, "Run or follow a turn for AG-UI").sends(200, SSE, "AG-UI's events."),
 
-        Route::new(POST, "/admin/tenants", admin::create_tenant, "Make a tenant"),
+        Route::new(POST, "/admin/tenants", tenants::create, "Make a tenant"),
+        Route::new(GET, "/admin/tenants", tenants::list, "List tenants"),
+        Route::new(GET, "/admin/tenants/{tenant}", tenants::show, "Get a tenant"),
+        Route::new(PATCH, "/admin/tenants/{tenant}", tenants::change, "Change a tenant's settings"),
+        deletes(Route::new(DELETE, "/admin/tenants/{tenant}", tenants::remove, "Delete a tenant")),
+        Route::new(POST, "/admin/tenants/{tenant}/suspend", tenants::suspend, "Suspend a tenant"),
+        Route::new(POST, "/admin/tenants/{tenant}/resume", tenants::resume, "End a suspension"),
+        Route::new(GET, "/admin/tenants/{tenant}/export", tenants::export, "Export a tenant")
+            .sends(200, &["application/x-ndjson"], "Its threads, messages, receipts and ledger."),
+        Route::new(POST, "/admin/tenants/{tenant}/keys", keys::create, "Make an API key"),
+        Route::new(GET, "/admin/tenants/{tenant}/keys", keys::list, "List a tenant's API keys"),
+        Route::new(POST, "/admin/tenants/{tenant}/keys/{key}/rotate", keys::rotate, "Replace an API key"),
+        Route::new(DELETE, "/admin/tenants/{tenant}/keys/{key}", keys::revoke, "Revoke an API key"),
+        reports(Route::new(GET, "/admin/usage", usage::all, "Sum the ledger across tenants")),
+        Route::new(GET, "/admin/audit", admin::audit, "Read the audit log"),
+        Route::new(GET, "/admin/nodes", admin::nodes, "List the nodes"),
+        Route::new(GET, "/admin/turns", admin::turns, "List running turns"),
         Route::new(GET, "/admin/outbox", admin::undelivered, "List undelivered receipts"),
         Route::new(POST, "/admin/outbox/retry", admin::redeliver, "Send undelivered receipts again"),
 
         Route::new(GET, "/openapi.json", describe, "Get this document").sends(200, &["application/json"], "OpenAPI 3.1."),
     ]
+}
+
+fn reports(route: Route) -> Route {
+    route.sends(200, &["text/csv"], "").answers::<usage::UsageReport>(200, "The sums, as JSON or CSV.")
+}
+
+fn deletes(route: Route) -> Route {
+    route.answers::<account::Deletion>(200, "It is deleted.").answers::<account::Deletion>(202, "The deletion goes on.")
 }
 
 /// These are asked all day, and would bury the real requests in traces and metrics.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use actix_web::{FromRequest, HttpRequest, dev::Payload};
+use actix_web::{FromRequest, HttpMessage, HttpRequest, dev::Payload};
 use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -151,8 +151,10 @@ async fn admit<T: Clone + Into<Stream>>(http: &HttpRequest, id: Result<Id<T>, Re
     let refused = || Code::Unauthenticated.because("The URL's token has expired, or is not one for this stream.");
     let claims = app.cluster.tokens.verify::<Claims>(AUDIENCE, &token).filter(|claims| claims.stream == stream);
     let Claims { tenant, user, key, .. } = claims.ok_or_else(refused)?;
-    if let Some(key) = key {
-        app.keys.tenant_of(&key).await?.ok_or_else(refused)?;
-    }
+    let pass = match key {
+        Some(key) => app.engine().tenants.by_key(&key, None).await?.map(|(_, pass)| pass),
+        None => app.engine().tenants.by_id(&tenant).await?,
+    };
+    http.extensions_mut().insert(pass.ok_or_else(refused)?);
     Ok((Scope::authenticated(tenant, user), id))
 }

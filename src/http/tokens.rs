@@ -2,30 +2,37 @@
 
 use std::time::Duration;
 
-use actix_web::HttpResponse;
-use serde::Deserialize;
-use serde_json::json;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{
-    Answer,
     access::{Access, USER_AUDIENCE, UserClaims},
     extract::Body,
+    reply::{Json, Typed},
 };
 use crate::model::{Code, UserId};
 
 const DEFAULT_SECONDS: u64 = 3600;
 const LONGEST_SECONDS: u64 = 86_400;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Order {
+pub struct TokenOrder {
     user_id: UserId,
     ttl_seconds: Option<u64>,
 }
 
-pub async fn issue(access: Access, body: Body) -> Answer {
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UserToken {
+    token: String,
+    expires_at: Timestamp,
+}
+
+pub async fn issue(access: Access, body: Body<TokenOrder>) -> Typed<UserToken> {
     let key = access.api_key("Issuing a token")?.into();
-    let Order { user_id, ttl_seconds } = body.json().await?;
+    let TokenOrder { user_id, ttl_seconds } = body.read().await?;
     if access.named_user().is_some_and(|user| *user != user_id) {
         return Err(Code::Forbidden.because("With X-User-Id, a key issues tokens for that user alone."));
     }
@@ -35,6 +42,5 @@ pub async fn issue(access: Access, body: Body) -> Answer {
     }
     let claims = UserClaims { key, sub: user_id };
     let (token, expires_at) = access.app.cluster.tokens.issue(USER_AUDIENCE, claims, Duration::from_secs(seconds));
-    let mut response = HttpResponse::Ok();
-    Ok(response.insert_header(("cache-control", "no-store")).json(json!({ "token": token, "expiresAt": expires_at })))
+    Ok(Json(UserToken { token, expires_at }))
 }

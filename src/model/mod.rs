@@ -10,6 +10,7 @@ mod message;
 mod receipt;
 mod refusal;
 mod request;
+pub(crate) mod tenant;
 mod turn;
 mod upload;
 

@@ -20,6 +20,7 @@ pub enum Code {
     #[serde(rename = "auth.unauthenticated")]
     Unauthenticated,
     Forbidden,
+    TenantSuspended,
     NotFound,
     MethodNotAllowed,
     #[serde(rename = "chat_turn_in_flight")]
@@ -39,6 +40,7 @@ pub enum Code {
     InteractionUpstreamFailed,
     DatabaseUnavailable,
     StorageUnavailable,
+    IssuerUnavailable,
     Overloaded,
     Draining,
 }
@@ -53,7 +55,7 @@ impl Code {
             | Self::InvalidUpload
             | Self::UnknownModel => 400,
             Self::Unauthenticated => 401,
-            Self::Forbidden => 403,
+            Self::Forbidden | Self::TenantSuspended => 403,
             Self::NotFound => 404,
             Self::MethodNotAllowed => 405,
             Self::ThreadBusy | Self::TurnIdReused | Self::AlreadyExists => 409,
@@ -66,6 +68,7 @@ impl Code {
             | Self::InteractionUpstreamFailed
             | Self::DatabaseUnavailable
             | Self::StorageUnavailable
+            | Self::IssuerUnavailable
             | Self::Overloaded
             | Self::Draining => 503,
         }
@@ -108,6 +111,10 @@ impl Refusal {
     /// The same for something that is missing as for something that is someone else's.
     pub fn not_found(what: &str) -> Self {
         Code::NotFound.because(format!("There is no such {what}."))
+    }
+
+    pub(crate) fn suspended() -> Self {
+        Code::TenantSuspended.because("The tenant has been suspended or deleted.")
     }
 
     /// Something is larger than a setting under `[limits]` allows.

@@ -38,6 +38,8 @@ pub enum Intent {
     Threads,
     Files,
     Interactions,
+    Usage,
+    Account,
 }
 
 /// A request that waits to be let in.

@@ -3,17 +3,23 @@
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
-use tokio::{sync::Notify, task::JoinSet, time::sleep};
+use tokio::{
+    sync::Notify,
+    task::{AbortHandle, JoinSet},
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{TurnComplete, traced};
 use crate::{
-    model::Receipt,
+    model::{Receipt, TenantId},
     store::{Store, outbox::Delivery},
     telemetry::{metrics::METRICS, trace::InContext},
 };
 
 const IN_FLIGHT: usize = 128;
+/// One tenant's slow deliveries leave room for the others'.
+const TENANT_IN_FLIGHT: usize = 96;
 /// How often it looks for what other nodes left and for what is due again.
 const POLL: Duration = Duration::from_secs(1);
 /// Lets settlements gather, so that a busy node claims many at once.
@@ -37,14 +43,18 @@ impl Sender {
     pub async fn run(self, stop: CancellationToken) {
         let this = Rc::new(self);
         let mut sending = JoinSet::new();
+        let mut under_way: Vec<(AbortHandle, TenantId)> = Vec::new();
         let mut sent = Vec::new();
         loop {
             let last_round = stop.is_cancelled();
             sent.extend(std::iter::from_fn(|| sending.try_join_next()).flatten().flatten());
             this.record(&mut sent).await;
             let lease = this.deadline + Duration::from_secs(5);
-            for delivery in this.store.claim_deliveries(IN_FLIGHT - sending.len(), lease).await.unwrap_or_default() {
-                sending.spawn_local(this.clone().deliver(delivery));
+            under_way.retain(|(task, _)| !task.is_finished());
+            let (room, busy) = (IN_FLIGHT - sending.len(), under_way.iter().map(|(_, tenant)| tenant).collect());
+            for delivery in this.store.claim_deliveries(room, lease, busy, TENANT_IN_FLIGHT).await.unwrap_or_default() {
+                let tenant = delivery.receipt.tenant_id.clone();
+                under_way.push((sending.spawn_local(this.clone().deliver(delivery)), tenant));
             }
             if last_round {
                 sent.extend(sending.join_all().await.into_iter().flatten());

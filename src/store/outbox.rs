@@ -51,18 +51,29 @@ pub struct Undelivered {
 }
 
 impl Store {
-    /// Takes due receipts, which other nodes leave alone for `lease`. Tenants take turns, so that one with a
-    /// backlog does not hold the others up.
-    pub(crate) async fn claim_deliveries(&self, limit: usize, lease: Duration) -> Result<Vec<Delivery>, StoreError> {
-        let sql = "WITH RECURSIVE waiting (tenant) AS (
-                       SELECT min(tenant) FROM outbox WHERE due_at IS NOT NULL
+    /// Takes up to `limit` due receipts, which other nodes leave alone for `lease`. `sending` has the tenant of each one
+    /// that is under way. The tenants with the fewest of those come first, and none gets to have more than `share`.
+    pub(crate) async fn claim_deliveries(
+        &self,
+        limit: usize,
+        lease: Duration,
+        sending: Vec<&TenantId>,
+        share: usize,
+    ) -> Result<Vec<Delivery>, StoreError> {
+        let sql = "WITH RECURSIVE heads (tenant, due_at) AS (
+                       (SELECT tenant, due_at FROM outbox WHERE due_at IS NOT NULL ORDER BY tenant, due_at LIMIT 1)
                        UNION ALL
-                       SELECT (SELECT min(tenant) FROM outbox WHERE due_at IS NOT NULL AND tenant > waiting.tenant)
-                       FROM waiting WHERE tenant IS NOT NULL
+                       SELECT next.* FROM heads, LATERAL (
+                           SELECT tenant, due_at FROM outbox WHERE due_at IS NOT NULL AND tenant > heads.tenant
+                           ORDER BY tenant, due_at LIMIT 1
+                       ) next
+                   ), waiting AS (
+                       SELECT tenant, cardinality(array_positions($3, tenant)) AS busy FROM heads
+                       WHERE due_at <= now() ORDER BY busy, due_at LIMIT $1
                    ), fair AS (
                        SELECT due.* FROM waiting, LATERAL (
-                           SELECT tenant, turn_id, due_at, row_number() OVER (ORDER BY due_at) AS rank FROM outbox
-                           WHERE tenant = waiting.tenant AND due_at <= now() ORDER BY due_at LIMIT $1
+                           SELECT tenant, turn_id, due_at, busy + row_number() OVER (ORDER BY due_at) AS rank FROM outbox
+                           WHERE tenant = waiting.tenant AND due_at <= now() ORDER BY due_at LIMIT least($1, $4 - busy)
                        ) due ORDER BY rank, due_at LIMIT $1
                    ), taken AS (
                        SELECT o.tenant, o.turn_id FROM outbox o JOIN fair USING (tenant, turn_id)
@@ -71,7 +82,7 @@ impl Store {
                    UPDATE outbox o SET due_at = now() + $2 * interval '1s', attempts = attempts + 1
                    FROM taken WHERE o.tenant = taken.tenant AND o.turn_id = taken.turn_id
                    RETURNING (SELECT receipt FROM turns WHERE tenant = o.tenant AND id = o.turn_id), attempts, o.receipt";
-        let rows = self.query(sql, &[&(limit as i64), &lease.as_secs_f64()]).await?;
+        let rows = self.query(sql, &[&(limit as i64), &lease.as_secs_f64(), &sending, &(share as i64)]).await?;
         let delivery = |row: &tokio_postgres::Row| {
             let Document(Announcement { receipt, trace }) = row.try_get(2)?;
             let receipt = row.try_get::<_, Option<Document<_>>>(0)?.map_or(receipt, |whole| whole.0);

@@ -16,16 +16,28 @@ type BoxError = Box<dyn Error + Sync + Send>;
 pub trait Typed: ToSql + Sync {
     const TYPE: Type;
     const ARRAY: Type;
+
+    fn as_tenant(&self) -> Option<&TenantId> {
+        None
+    }
 }
 
 /// What a statement takes.
 pub trait Param: ToSql + Sync {
     fn typed(&self) -> (&(dyn ToSql + Sync), Type);
+
+    fn tenant(&self) -> Option<&TenantId> {
+        None
+    }
 }
 
 impl<T: Typed> Param for T {
     fn typed(&self) -> (&(dyn ToSql + Sync), Type) {
         (self, T::TYPE)
+    }
+
+    fn tenant(&self) -> Option<&TenantId> {
+        self.as_tenant()
     }
 }
 
@@ -38,11 +50,28 @@ impl<T: Typed> Param for Vec<T> {
 impl<T: Typed> Typed for Option<T> {
     const TYPE: Type = T::TYPE;
     const ARRAY: Type = T::ARRAY;
+
+    fn as_tenant(&self) -> Option<&TenantId> {
+        self.as_ref()?.as_tenant()
+    }
 }
 
 impl<T: Typed> Typed for &T {
     const TYPE: Type = T::TYPE;
     const ARRAY: Type = T::ARRAY;
+
+    fn as_tenant(&self) -> Option<&TenantId> {
+        T::as_tenant(self)
+    }
+}
+
+impl Typed for TenantId {
+    const TYPE: Type = Type::TEXT;
+    const ARRAY: Type = Type::TEXT_ARRAY;
+
+    fn as_tenant(&self) -> Option<&TenantId> {
+        Some(self)
+    }
 }
 
 macro_rules! typed {
@@ -55,7 +84,7 @@ macro_rules! typed {
 }
 
 typed! {
-    &str, String, TenantId, ThreadId, UserId, ClientKey => TEXT, TEXT_ARRAY;
+    &str, String, ThreadId, UserId, ClientKey => TEXT, TEXT_ARRAY;
     &[u8] => BYTEA, BYTEA_ARRAY;
     bool => BOOL, BOOL_ARRAY;
     i32 => INT4, INT4_ARRAY;

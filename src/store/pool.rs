@@ -1,13 +1,13 @@
 //! Connections, deadlines and errors.
 
-use std::{error::Error, fmt, pin::Pin, time::Duration};
+use std::{error::Error, fmt, pin::Pin, sync::Arc, time::Duration};
 
 use deadpool_postgres::{Connect, Manager, ManagerConfig, Object, Pool, PoolError, Runtime};
 use tokio::{runtime::Handle, task::JoinHandle, time::timeout};
 use tokio_postgres::{Client, Config, Row, error::SqlState};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Target, params::Param};
+use super::{Target, params::Param, rations::Rations};
 use crate::model::{Code, Refusal};
 
 /// How long a call waits for a connection, and then for its answer.
@@ -18,6 +18,8 @@ const DEADLINE: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub struct Store {
     pool: Pool,
+    /// A pool of one connection has nothing to share out.
+    rations: Option<Arc<Rations>>,
     target: Target,
     runtime: Handle,
     deadline: Duration,
@@ -48,7 +50,7 @@ impl Store {
         // The lease must be back within its own length of the database's return, whatever connection was being made.
         let connecting = Some(PATIENCE.min(deadline.saturating_mul(2)));
         let pool = pool.wait_timeout(patience).create_timeout(connecting).build().expect("a runtime is set");
-        Self { pool, target, runtime, deadline }
+        Self { pool, rations: (connections > 1).then(|| Rations::new(connections).into()), target, runtime, deadline }
     }
 
     pub(super) async fn connection(&self) -> Result<Object, StoreError> {
@@ -67,7 +69,16 @@ impl Store {
         Self::on(self.runtime.clone(), self.target.clone(), connections, self.deadline)
     }
 
+    /// A statement whose first parameter is a tenant counts towards that tenant's share of the connections.
     pub(super) async fn query(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<Row>, StoreError> {
+        let _ration = match &self.rations {
+            Some(rations) => {
+                let ration = rations.draw(params.first().and_then(|first| first.tenant()), self.deadline > DEADLINE);
+                let used_up = |_| StoreError::Unreachable("the caller's share of the pool stayed in use".into());
+                Some(timeout(PATIENCE, ration).await.map_err(used_up)?)
+            }
+            None => None,
+        };
         let params: Vec<_> = params.iter().map(|param| param.typed()).collect();
         let connection = self.connection().await?;
         let error = match timeout(self.deadline, connection.query_typed(sql, &params)).await {

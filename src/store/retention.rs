@@ -1,4 +1,4 @@
-//! Deleting the logs whose replay window has passed.
+//! Deleting the logs and threads whose time has passed.
 
 use std::time::Duration;
 
@@ -8,24 +8,53 @@ use super::{Store, StoreError};
 const BATCH: i64 = 1000;
 
 impl Store {
-    /// Deletes one batch of expired segments. True if there may be more.
+    /// Deletes one batch of expired segments. A tenant may have a shorter `window`. True if there may be more.
     pub(crate) async fn expire_logs(&self, window: Duration) -> Result<bool, StoreError> {
         // A turn's id begins with the time of its start, so the primary key finds the candidates of each tenant.
         let sql = "WITH expired AS (
                        SELECT s.ctid FROM tenants, LATERAL (
+                           SELECT now() - least($1, (settings #>> '{retention,logSeconds}')::float8) * interval '1s'
+                       ) c (cutoff), LATERAL (
                            SELECT s.ctid FROM segments s
-                           WHERE s.tenant = tenants.id AND s.turn_id < $2 AND (
+                           WHERE s.tenant = tenants.id AND s.turn_id < rpad(
+                               lpad(to_hex(greatest(date_part('epoch', cutoff) * 1000, 0)::bigint), 12, '0'), 32, '0'
+                           )::uuid AND (
                                SELECT t.settled_at FROM turns t WHERE t.tenant = s.tenant AND t.id = s.turn_id
-                           ) < now() - $1 * interval '1s'
-                           ORDER BY s.turn_id LIMIT $3 FOR UPDATE SKIP LOCKED
-                       ) s LIMIT $3
+                           ) < cutoff
+                           ORDER BY s.turn_id LIMIT $2 FOR UPDATE SKIP LOCKED
+                       ) s LIMIT $2
                    ), gone AS (
                        DELETE FROM segments WHERE ctid = ANY (ARRAY(SELECT ctid FROM expired)) RETURNING 1
                    )
                    SELECT count(*) FROM gone";
-        let cutoff = (jiff::Timestamp::now().as_millisecond() as u64).saturating_sub(window.as_millis() as u64);
-        let started_before = uuid::Builder::from_unix_timestamp_millis(cutoff, &[0; 10]).into_uuid();
-        let gone: i64 = self.query_one(sql, &[&window.as_secs_f64(), &started_before, &BATCH]).await?.get(0);
+        let gone: i64 = self.query_one(sql, &[&window.as_secs_f64(), &BATCH]).await?.get(0);
         Ok(gone == BATCH)
+    }
+
+    /// Deletes a few of the threads that have been idle for longer than their tenant keeps them, and the counts that
+    /// no limit needs any more. True if there may be more.
+    pub(crate) async fn expire_threads(&self) -> Result<bool, StoreError> {
+        let sql = "WITH idle AS MATERIALIZED (
+                       SELECT t.* FROM tenants, LATERAL (
+                           SELECT t.tenant, t.id FROM threads t
+                           WHERE t.tenant = tenants.id AND NOT deleted
+                               AND updated_at < now() - (settings #>> '{retention,threadSeconds}')::float8 * interval '1s'
+                               AND NOT EXISTS (SELECT FROM locks WHERE tenant = t.tenant AND thread_id = t.id)
+                               AND NOT EXISTS (SELECT FROM queue WHERE tenant = t.tenant AND thread_id = t.id)
+                           ORDER BY updated_at LIMIT 16 FOR UPDATE SKIP LOCKED
+                       ) t WHERE settings @? '$.retention.threadSeconds' LIMIT 16
+                   ), unstarted AS (
+                       DELETE FROM starts WHERE ctid = ANY (ARRAY(
+                           SELECT ctid FROM starts WHERE at < now() - interval '2min' LIMIT $1 FOR UPDATE SKIP LOCKED
+                       )) RETURNING 1
+                   ), unmetered AS (
+                       DELETE FROM meters WHERE ctid = ANY (ARRAY(
+                           SELECT ctid FROM meters WHERE day < turnd_month() LIMIT $1 FOR UPDATE SKIP LOCKED
+                       ))
+                   )
+                   SELECT count(*) FILTER (WHERE turnd_delete_thread(tenant, NULL, id)) = 16
+                       OR (SELECT count(*) FROM unstarted) = $1
+                   FROM idle";
+        Ok(self.query_one(sql, &[&BATCH]).await?.get(0))
     }
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::model::{Message, Object, Role, Scope, TenantId, Thread, ThreadId, TurnId};
 
-const COLUMNS: &str = "id, tenant, user_id, title, metadata, created_at, updated_at";
+pub(super) const COLUMNS: &str = "id, tenant, user_id, title, metadata, created_at, updated_at";
 /// Selects the threads in the scope `$1`, `$2`.
 const IN_SCOPE: &str = "tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND NOT deleted";
 
@@ -28,7 +28,7 @@ pub struct Incarnation {
     since: Timestamp,
 }
 
-fn thread(row: &Row) -> Result<Thread, StoreError> {
+pub(super) fn thread(row: &Row) -> Result<Thread, StoreError> {
     Ok(Thread {
         id: row.get(0),
         workspace_id: row.get(1),

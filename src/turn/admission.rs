@@ -138,7 +138,7 @@ impl Applicant<'_> {
         }
         // A repeat of a running turn must find that turn, and not the product's lock that it holds.
         let mut state = if self.engine.seams.turn_lock.is_some() { self.look().await? } else { ThreadState::default() };
-        for _ in 0..TRIES {
+        for tried in 0..TRIES {
             let again = match state {
                 ThreadState { foreign: true, .. } => return Err(Refusal::not_found("thread")),
                 ThreadState { keyed: Some(run), .. } if key.as_ref().is_some_and(|key| key.1 != run.fingerprint) => {
@@ -148,6 +148,10 @@ impl Applicant<'_> {
                 ThreadState { busy: true, .. } => return Err(busy()),
                 ThreadState { keyed, .. } => keyed,
             };
+            if tried > 0 {
+                let over = Box::pin(self.engine.store.over_quota(&self.scope, &self.ticket.request.thread_id)).await?;
+                over.map_or(Ok(()), Err)?;
+            }
             self.take_extra_lock().await?;
             let admission = Admission { key: key.clone(), ..self.admission(again) };
             if let Some(placement) = self.commit(admission).await? {
@@ -155,7 +159,12 @@ impl Applicant<'_> {
             }
             state = self.look().await?;
         }
-        Err(busy())
+        let settings = self.engine.tenants.settings(self.scope.tenant());
+        if settings.limits.is_none() && settings.user_limits.is_none() {
+            return Err(busy());
+        }
+        let full = Code::QuotaExceeded.because("Other turns keep taking the room that the tenant's limits leave.");
+        Err(Refusal { retry_after: Some(Duration::from_secs(1)), ..full })
     }
 
     async fn look(&self) -> Result<ThreadState, Refusal> {

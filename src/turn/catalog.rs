@@ -122,10 +122,14 @@ impl Catalog {
         Ok(Self { routes, producers })
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.routes.keys().map(String::as_str)
+    }
+
     /// The table that a request's `model` names.
     pub fn route(&self, model: Option<&str>) -> Result<&Arc<Route>, Refusal> {
         self.routes.get(model.map_or(DEFAULT_MODEL, str::trim)).ok_or_else(|| {
-            let known = self.routes.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            let known = self.names().collect::<Vec<_>>().join(", ");
             Code::UnknownModel.because(format!("model must be one of: {known}."))
         })
     }

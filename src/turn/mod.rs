@@ -30,16 +30,18 @@ pub use self::{
     supervisor::Turns,
 };
 use crate::{
-    config::Config,
-    model::{Scope, ThreadId, TurnId},
+    config::{Config, DEFAULT_MODEL},
+    model::{Code, Refusal, Scope, TenantId, ThreadId, TurnId},
     seam::{Redactor, Seams, observers::Observers, traced},
     store::{Store, StoreError, files::Files, queue::Waiting},
+    tenant::Directory,
 };
 
 /// What all turns of a node share.
 pub struct Engine {
     pub config: Config,
     pub store: Store,
+    pub tenants: Arc<Directory>,
     pub files: Files,
     pub catalog: Catalog,
     pub seams: Seams,
@@ -74,6 +76,27 @@ impl Engine {
             QueueEntry { turn_id: slot.turn, content, queued_at: ticket.started_at }
         };
         Ok(self.store.queue(scope, thread).await?.into_iter().map(entry).collect())
+    }
+
+    /// The names that a tenant may give as `model`.
+    pub fn models_of(&self, tenant: &TenantId) -> Vec<String> {
+        let settings = self.tenants.settings(tenant);
+        self.catalog.names().filter(|name| settings.allows(name)).map(Into::into).collect()
+    }
+
+    /// A tenant that is limited to some models does not learn which others there are.
+    pub fn check_model(&self, tenant: &TenantId, model: Option<&str>) -> Result<(), Refusal> {
+        if !self.tenants.settings(tenant).allows(model.map_or(DEFAULT_MODEL, str::trim)) {
+            let allowed = self.models_of(tenant).join(", ");
+            return Err(Code::Forbidden.because(format!("For this tenant, model must be one of: {allowed}.")));
+        }
+        self.catalog.route(model).map(drop)
+    }
+
+    /// How long the log of a tenant's settled turn is kept.
+    pub fn replay_window(&self, tenant: &TenantId) -> Duration {
+        let own = self.tenants.settings(tenant).retention.and_then(|retention| retention.log_seconds);
+        own.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into())).min(self.config.replay_window())
     }
 
     /// Runs one call of a seam, within its deadline.

@@ -42,6 +42,9 @@ impl Registry {
     }
 }
 
+/// Counts a turn: among the node's, and among its tenant's.
+pub type Token = (TaskTrackerToken, Arc<()>);
+
 /// A turn's share of the node, from before its admission to its end. Dropping it unvacated, as a panic does, tells
 /// the supervisor to settle the turn from what the database holds.
 pub struct Seat {
@@ -53,7 +56,7 @@ pub struct Seat {
     /// The turn's span, until its actor takes it.
     pub span: Span,
     cause: Option<Failure>,
-    token: Option<TaskTrackerToken>,
+    token: Option<Token>,
     registered: Option<Addr<TurnActor>>,
     registry: Arc<Registry>,
     supervisor: Addr<Supervisor>,
@@ -63,7 +66,7 @@ impl Seat {
     pub fn new(
         slot: Slot,
         journal: Journal,
-        token: TaskTrackerToken,
+        token: Token,
         registry: Arc<Registry>,
         supervisor: Addr<Supervisor>,
     ) -> Self {

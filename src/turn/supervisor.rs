@@ -1,23 +1,24 @@
 //! The supervisor: it decides whether the node takes a turn, spawns its actor, and settles the turn of one that crashed.
 
 use std::{
+    collections::HashMap,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
 use actix::prelude::*;
 use tokio::sync::{oneshot, watch};
-use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use tokio_util::task::TaskTracker;
 
 use super::{
     Engine, Feed, Steering,
     actor::mailbox::{Order, Respond, SteerTurn},
     admission::{self, Application, Proposal, Started},
     recovery,
-    registry::{Registry, Seat},
+    registry::{Registry, Seat, Token},
 };
 use crate::{
-    model::{Answer, Code, Failure, Refusal, Scope, TurnId, TurnInfo},
+    model::{Answer, Code, Failure, Refusal, Scope, TenantId, TurnId, TurnInfo},
     store::{
         journal::{Journal, Slot},
         queue::Waiting,
@@ -30,6 +31,8 @@ pub struct Supervisor {
     /// For turns that no request brought. A new turn runs on its request's own arbiter, so that its tokens never
     /// change threads on their way to the first reader.
     arbiters: std::iter::Cycle<std::vec::IntoIter<ArbiterHandle>>,
+    /// Each of a tenant's turns holds a clone.
+    tallies: HashMap<TenantId, Arc<()>>,
 }
 
 #[derive(Clone)]
@@ -68,13 +71,27 @@ struct Adopt {
 pub struct Crashed {
     pub slot: Slot,
     pub journal: Journal,
-    pub token: TaskTrackerToken,
+    pub token: Token,
     pub cause: Failure,
     pub crashes: u32,
 }
 
 impl Supervisor {
-    fn seat(&self, slot: Slot, journal: Journal, token: TaskTrackerToken, ctx: &Context<Self>) -> Seat {
+    fn token(&mut self, tenant: &TenantId) -> Token {
+        (self.turns.seats.token(), self.tallies.entry(tenant.clone()).or_default().clone())
+    }
+
+    /// Among several tenants, the last tenth of the seats is for those that hold fewer than are free.
+    fn room_for(&self, tenant: &TenantId) -> Result<(), Refusal> {
+        let (free, engine) = (self.turns.room()?, &self.turns.engine);
+        let held = || self.tallies.get(tenant).map_or(0, |tally| Arc::strong_count(tally) - 1);
+        if free <= engine.config.node.max_turns / 10 && held() >= free && engine.tenants.count() > 1 {
+            return Err(Code::Overloaded.because("This node keeps its last seats for other tenants (node.max_turns)."));
+        }
+        Ok(())
+    }
+
+    fn seat(&self, slot: Slot, journal: Journal, token: Token, ctx: &Context<Self>) -> Seat {
         Seat::new(slot, journal, token, self.turns.registry.clone(), ctx.address())
     }
 
@@ -92,12 +109,12 @@ impl Handler<Start> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, Start { application, turn, arbiter, reply }: Start, ctx: &mut Context<Self>) {
-        if let Err(refusal) = self.turns.readiness().and_then(|()| self.turns.room().map(drop)) {
+        if let Err(refusal) = self.turns.readiness().and_then(|()| self.room_for(application.scope.tenant())) {
             return drop(reply.send(Err(refusal)));
         }
         let (tenant, thread) = (application.scope.tenant().clone(), application.ticket.request.thread_id.clone());
-        let slot = Slot { tenant, thread, turn };
-        let seat = self.seat(slot, self.turns.journal.borrow().clone(), self.turns.seats.token(), ctx);
+        let (token, slot) = (self.token(&tenant), Slot { tenant, thread, turn });
+        let seat = self.seat(slot, self.turns.journal.borrow().clone(), token, ctx);
         let engine = self.turns.engine.clone();
         let arbiter = arbiter.unwrap_or_else(|| self.next_arbiter());
         arbiter.spawn_fn(move || drop(actix::spawn(admission::admit(engine, seat, application, reply))));
@@ -109,7 +126,8 @@ impl Handler<Adopt> for Supervisor {
 
     fn handle(&mut self, Adopt { orphans, claimed }: Adopt, ctx: &mut Context<Self>) {
         for slot in orphans {
-            let seat = self.seat(slot, self.turns.journal.borrow().clone(), self.turns.seats.token(), ctx);
+            let token = self.token(&slot.tenant);
+            let seat = self.seat(slot, self.turns.journal.borrow().clone(), token, ctx);
             self.recover(seat, None, Some(claimed.clone()));
         }
     }
@@ -160,7 +178,9 @@ impl Turns {
     /// Starts the supervisor on the current arbiter. `journal` changes when the node rejoins under a new id.
     pub fn start(engine: Arc<Engine>, journal: watch::Receiver<Journal>, arbiters: Vec<ArbiterHandle>) -> Self {
         let shared = Shared { engine, registry: Arc::default(), seats: TaskTracker::new(), journal };
-        let supervisor = Supervisor { turns: shared.clone(), arbiters: arbiters.into_iter().cycle() }.start();
+        let supervisor =
+            Supervisor { turns: shared.clone(), arbiters: arbiters.into_iter().cycle(), tallies: HashMap::new() }
+                .start();
         Self { shared, supervisor }
     }
 

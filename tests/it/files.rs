@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::{Api, Database, Node, Product, World, api::Reply, assert_has, eventually};
 
 /// Makes every file of more than a few bytes a stored one.
-const STORE_ALL: &str = "[limits]\ninline_url_bytes = 40\n";
+pub const STORE_ALL: &str = "[limits]\ninline_url_bytes = 40\n";
 const NOTES: &[u8] = b"Notes that are too long to be inlined.";
 
 /// Each file is a name, a type and its bytes.
@@ -27,7 +27,7 @@ async fn send(api: &Api, form: Vec<u8>) -> Reply {
     Reply::read(request.body(form).send().await.unwrap()).await
 }
 
-async fn notes(api: &Api) -> Value {
+pub async fn notes(api: &Api) -> Value {
     upload(api, &[("notes.txt", "text/plain", NOTES)]).await.expect(200)["files"][0].take()
 }
 
@@ -35,7 +35,7 @@ fn address(file: &Value) -> String {
     format!("/api/files/{}", file["id"].as_str().unwrap())
 }
 
-fn turn_with(thread: &str, file: &Value) -> Value {
+pub fn turn_with(thread: &str, file: &Value) -> Value {
     json!({ "threadId": thread, "content": "Read this", "parts": [file["part"]] })
 }
 

@@ -8,6 +8,7 @@ mod embedded;
 mod failover;
 mod files;
 mod hooks;
+mod platform;
 mod producers;
 mod queue;
 mod redaction;

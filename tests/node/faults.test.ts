@@ -6,13 +6,13 @@ import { check, gistOf } from './faults/checker.ts'
 import { Conversation, Evidence } from './faults/clients.ts'
 import { FAULTS, LEASE_MS, type Site } from './faults/faults.ts'
 import { Random } from './faults/random.ts'
-import type { Json } from './support/api.ts'
+import { Api, type Json } from './support/api.ts'
 import { startMember } from './support/fleet.ts'
 import { startLink } from './support/link.ts'
 import { startScriptedProduct } from './support/load.ts'
 import { freePort } from './support/net.ts'
 import { startPostgres } from './support/postgres.ts'
-import { createTenant } from './support/turnd.ts'
+import { ADMIN_KEY, createTenant } from './support/turnd.ts'
 
 function count(name: string, fallback: number) {
   const value = Number(process.env[name] ?? fallback)
@@ -54,6 +54,9 @@ test(`every promise holds through faults (seed ${SEED})`, async (t) => {
   const urls = sites.map(({ member }) => member.url)
   const tenants = ['acme', 'globex']
   const apis = await Promise.all(tenants.map((tenant) => createTenant(urls[0], tenant)))
+  // A budget that is never reached, so that one tenant's turns are counted as they are admitted and settled.
+  const admin = new Api(urls[0], ADMIN_KEY)
+  await admin.fetch('/admin/tenants/globex', { method: 'PATCH', body: '{"limits":{"costUsdPerMonth":"1000000"}}' })
 
   const done: Record<string, number> = {}
   let faults = 0
@@ -102,7 +105,7 @@ test(`every promise holds through faults (seed ${SEED})`, async (t) => {
   const isQuiet = async () => assert.deepEqual(await postgres.query(busy), [])
   // The checker names whatever is left.
   await t.waitFor(isQuiet, { interval: 250, timeout: 60_000 }).catch(() => {})
-  const outcomes = await check(postgres, evidence)
+  const outcomes = await check(postgres, admin, evidence)
   t.diagnostic(JSON.stringify({ faults: done, turns: evidence.questions.size, resumed, outcomes }))
   const { violations } = evidence
   assert.ok(violations.length === 0, `${violations.length} violations, among them:\n${violations.slice(0, 10).join('\n')}`)

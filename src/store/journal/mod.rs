@@ -4,6 +4,7 @@
 //! refused then, and only if they are certain not to have been committed.
 
 pub mod frame;
+mod shares;
 mod statement;
 mod writer;
 

@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout_at},
 };
 
-use super::{Change, Entry, Placement, Rejected, Shared, Write, statement};
+use super::{Change, Entry, Placement, Rejected, Shared, Write, shares::Shares, statement};
 use crate::{
     model::TurnId,
     store::{Store, StoreError, pool::Verdict},
@@ -26,8 +26,7 @@ const GATHER: Duration = Duration::from_millis(12);
 const BULK_BYTES: usize = 16 * 1024;
 /// A batch of this many writes means that the node is under load.
 const BUSY: usize = 3;
-/// Bounds on a batch, which keep each flush short.
-const MAX_CHANGES: usize = 256;
+/// A bound on the lines in a batch. `Shares` bounds its changes.
 const MAX_BYTES: usize = 8 << 20;
 /// How often rows that no turn needs are deleted.
 const TRIM_EVERY: Duration = Duration::from_secs(1);
@@ -43,6 +42,7 @@ struct Writer {
     shared: Arc<Shared>,
     inbox: UnboundedReceiver<Entry>,
     waiting: VecDeque<Entry>,
+    shares: Shares,
     /// Changes that another transaction blocked, and when to try them again.
     blocked: VecDeque<(Instant, Entry)>,
     /// The last row that was committed.
@@ -62,6 +62,7 @@ pub(super) async fn run(store: Store, shared: Arc<Shared>, inbox: UnboundedRecei
         shared: shared.clone(),
         inbox,
         waiting: VecDeque::new(),
+        shares: Shares::default(),
         blocked: VecDeque::new(),
         number: 0,
         pins: HashMap::new(),
@@ -113,6 +114,7 @@ impl Writer {
     /// The waiting writes, in order, with no thread changed twice. Lines never wait behind changes.
     fn next_batch(&mut self) -> Vec<Entry> {
         self.receive();
+        self.shares.begin_flush();
         let (mut batch, mut later) = (Vec::with_capacity(self.waiting.len()), Vec::new());
         let (mut threads, mut bytes) = (HashSet::new(), 0);
         while bytes < MAX_BYTES
@@ -122,12 +124,15 @@ impl Writer {
                 if self.blocked.iter().any(|(_, earlier)| earlier.write.turn() == slot.turn) {
                     self.blocked.push_back((Instant::now() + BLOCKED_PAUSE, entry));
                     continue;
-                } else if threads.len() == MAX_CHANGES || !threads.insert((slot.tenant.clone(), slot.thread.clone())) {
+                } else if !self.shares.take(&slot.tenant, entry.write.size())
+                    || !threads.insert((slot.tenant.clone(), slot.thread.clone()))
+                {
                     later.push(entry);
                     continue;
                 }
+            } else {
+                bytes += entry.write.size();
             }
-            bytes += entry.write.size();
             batch.push(entry);
         }
         later.into_iter().rev().for_each(|entry| self.waiting.push_front(entry));

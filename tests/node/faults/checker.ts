@@ -1,6 +1,6 @@
 // Holds what clients and the product saw against what is stored.
 import { isDeepStrictEqual } from 'node:util'
-import { type Json, textOf } from '../support/api.ts'
+import { type Api, type Json, textOf } from '../support/api.ts'
 import { answerTo, PROMPT_TOKENS } from '../support/load.ts'
 import type { Postgres } from '../support/postgres.ts'
 import type { Evidence, Question } from './clients.ts'
@@ -33,6 +33,9 @@ const RUNS = `
     'isLatest', EXISTS (SELECT FROM turn_keys WHERE tenant = t.tenant AND thread_id = t.thread_id AND turn_id = t.id)
   ) FROM turns t, LATERAL (SELECT receipt::jsonb OFFSET 0) parsed (r) WHERE status <> 'withdrawn'`
 
+const RECEIPTS = `
+  SELECT jsonb_build_object('tenantId', tenant, 'attempts', coalesce(receipt::jsonb #> '{modelFailover,attempts}', '[]')) FROM turns`
+
 /** Each must find no row. */
 const STRAYS = {
   'every turn settles': 'locks',
@@ -40,6 +43,9 @@ const STRAYS = {
   'turn_complete is delivered': 'outbox',
   'the ledger has only settled turns':
     'ledger l WHERE NOT EXISTS (SELECT FROM turns WHERE tenant = l.tenant AND id = l.turn_id AND settled_at = l.settled_at)',
+  "a limit's meter is the sum of the ledger": `tenants t WHERE limited
+    AND (SELECT ARRAY[sum(tokens), sum(cost_usd)] FROM meters WHERE tenant = t.id AND user_id = '')
+     <> (SELECT ARRAY[sum(input_tokens + output_tokens), sum(cost_usd)] FROM ledger WHERE tenant = t.id)`,
   'a repeated request makes no second message':
     "(SELECT FROM messages WHERE position % 2 = 0 GROUP BY tenant, body::jsonb->'parts' HAVING count(*) > 1) twice",
   'a message is answered completely at most once':
@@ -50,12 +56,33 @@ const STRAYS = {
 export const gistOf = ({ status, finalText, usage, error }: Json) =>
   JSON.stringify([status, finalText, usage.inputTokens, usage.outputTokens, usage.costUsd, error?.code])
 
+/** In units of 10^-12 USD, the finest that turnd counts. */
+function exactly(usd: string) {
+  const [whole, fraction = ''] = usd.split('.')
+  return BigInt(whole + fraction.padEnd(12, '0'))
+}
+
+/** What `/admin/usage` would bill each tenant must be the sum of its receipts. */
+async function checkBills(admin: Api, receipts: Json[], evidence: Evidence) {
+  const { usage } = await admin.json('/admin/usage?from=2020-01-01&groupBy=tenant')
+  const billed = usage.map((row: Json) => [row.tenantId, `${[row.turns, row.inputTokens, row.outputTokens, exactly(row.costUsd)]}`])
+  const owed = [...Map.groupBy(receipts, ({ tenantId }) => tenantId)].map(([tenant, own]) => {
+    const used: Json[] = own.flatMap(({ attempts }) => attempts).map(({ usage }) => usage)
+    const sum = (name: string) => used.reduce((total, usage) => total + usage[name], 0)
+    const cost = used.reduce((total, { costUsd }) => total + exactly((costUsd ?? 0).toFixed(12)), 0n)
+    return [tenant, `${[own.length, sum('inputTokens'), sum('outputTokens'), cost]}`]
+  })
+  evidence.expect(isDeepStrictEqual(billed.toSorted(), owed.toSorted()), 'the ledger is the sum of the receipts', { billed, owed })
+}
+
 /** Adds to the evidence's violations, and returns how many runs ended in each way. */
-export async function check(postgres: Postgres, evidence: Evidence) {
+export async function check(postgres: Postgres, admin: Api, evidence: Evidence) {
   for (const [promise, rows] of Object.entries(STRAYS)) {
     const [count] = await postgres.query(`SELECT count(*) FROM ${rows}`)
     evidence.expect(count === '0', promise, { count })
   }
+  const receipts = await postgres.query(RECEIPTS)
+  await checkBills(admin, receipts.map((row) => JSON.parse(row)), evidence)
 
   const outcomes: Record<string, number> = {}
   const count = (outcome: string) => (outcomes[outcome] = (outcomes[outcome] ?? 0) + 1)

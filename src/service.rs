@@ -198,7 +198,10 @@ impl Turnd {
     }
 }
 
-fn start_chores(engine: &Engine, stop: CancellationToken) {
+fn start_chores(engine: &Arc<Engine>, stop: CancellationToken) {
+    if engine.has_storage() {
+        actix::spawn(engine.clone().keep_sweeping());
+    }
     METRICS.capacity.record(engine.config.node.max_turns as u64, &[]);
     METRICS.running.add(0, &[]);
     let store = engine.store.clone();

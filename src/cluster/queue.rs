@@ -33,7 +33,9 @@ impl Cluster {
     async fn submit_patiently(&self, proposal: Proposal) -> Result<Started, Refusal> {
         let (scope, request) = (&proposal.scope, &proposal.request);
         let most = self.turns.engine().config.limits.queued_turns;
-        let mut may_steer = request.if_busy == IfBusy::Steer;
+        // A steering message has no room for mentions or a command, so one that has them waits.
+        let mut may_steer =
+            request.if_busy == IfBusy::Steer && request.mentions.is_empty() && request.command().is_none();
         for _ in 1..TRIES {
             match self.turns.propose(proposal.clone()).await {
                 Err(Refusal { code: Code::ThreadBusy, .. }) => {}

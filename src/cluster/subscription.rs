@@ -32,6 +32,7 @@ pub struct Subscription {
     follows: bool,
     /// The log had this many lines, and no end, when the turn last moved.
     moved_at: Option<Seq>,
+    session_events: bool,
     /// Set if each later turn of the thread is read too.
     thread: Option<Box<ThreadWatch>>,
 }
@@ -52,6 +53,7 @@ impl Subscription {
             feed,
             follows: true,
             moved_at: None,
+            session_events: false,
             thread: None,
         }
     }
@@ -64,7 +66,16 @@ impl Subscription {
 
     /// For a relay, whose reader finds the next owner itself.
     pub fn while_here(self) -> Self {
-        Self { follows: false, ..self }
+        Self { follows: false, ..self.with_session_events() }
+    }
+
+    /// Other readers get a `skip` line for each of an agent's session events.
+    pub fn with_session_events(self) -> Self {
+        Self { session_events: true, ..self }
+    }
+
+    fn item(&self, lines: Chunk) -> Item {
+        Item::Lines(if self.session_events { lines } else { lines.without_session_events() })
     }
 
     pub fn turn(&self) -> TurnId {
@@ -102,11 +113,11 @@ impl Subscription {
             match self.feed.read(self.cursor.seq).await {
                 Reading::Lines(lines) => {
                     self.cursor.seq = lines.last;
-                    return Ok(Some(Item::Lines(lines)));
+                    return Ok(Some(self.item(lines)));
                 }
                 Reading::Heartbeat(line) => return Ok(Some(Item::Heartbeat(line))),
                 // Boxed, so that a reader who is never behind does not carry the room for it.
-                Reading::Behind => return Box::pin(self.catch_up()).await.map(|lines| Some(Item::Lines(lines))),
+                Reading::Behind => return Box::pin(self.catch_up()).await.map(|lines| Some(self.item(lines))),
                 Reading::Ended(last) if Some(last) <= self.moved_at => {
                     return Err(Code::ReplayExpired.because("The database has lost lines of this turn."));
                 }

@@ -55,6 +55,8 @@ impl Cluster {
                 self.cancel(scope, turn).await?;
             }
             if self.store().delete_thread(scope, thread).await? {
+                // The periodic sweep tries again, and reports a failure.
+                drop(self.turns.engine().sweep_thread(scope.tenant(), thread).await);
                 return Ok(());
             }
         }

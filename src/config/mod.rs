@@ -3,6 +3,7 @@
 
 mod access;
 mod load;
+mod omp;
 mod producers;
 mod values;
 
@@ -10,15 +11,17 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::ensure;
 use indexmap::IndexMap;
+use rust_decimal::Decimal;
 use serde::Deserialize;
 use url::Url;
 
 pub use self::{
     access::{Cors, Issuer},
     load::secret_from_env,
+    omp::{Approval, OmpProducer, Sandbox},
     producers::{FileKind, HttpProducer, MaxTokensKey, ProducerConfig, Provider},
 };
-use crate::model::{Params, Usd};
+use crate::model::{Params, Usage, Usd};
 
 /// The name of the `[models]` table that a request without `model` gets.
 pub const DEFAULT_MODEL: &str = "default";
@@ -73,6 +76,21 @@ pub struct Price {
     pub output: Usd,
     pub cache_read: Option<Usd>,
     pub cache_write: Option<Usd>,
+}
+
+impl Price {
+    /// What this usage costs.
+    pub fn of(&self, usage: &Usage) -> Usd {
+        let fresh = usage.input_tokens.saturating_sub(usage.cache_read_tokens).saturating_sub(usage.cache_write_tokens);
+        let items = [
+            (fresh, self.input),
+            (usage.cache_read_tokens, self.cache_read.unwrap_or(self.input)),
+            (usage.cache_write_tokens, self.cache_write.unwrap_or(self.input)),
+            (usage.output_tokens, self.output),
+        ];
+        let per_million: Decimal = items.iter().map(|(tokens, price)| Decimal::from(*tokens) * price.0).sum();
+        Usd((per_million / Decimal::from(1_000_000)).round_dp(12).normalize())
+    }
 }
 
 /// The clocks of a turn.

@@ -13,6 +13,7 @@ pub enum ProducerConfig {
     Http(HttpProducer),
     Openai(Provider),
     Anthropic(Provider),
+    Omp(super::OmpProducer),
     Demo {},
 }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::Subscription,
-    model::{Refusal, Scope, Seq, ThreadId, TurnId, TurnRequest},
+    model::{Code, Refusal, Scope, Seq, ThreadId, TurnId, TurnRequest},
     seam::Intent,
     telemetry::trace::Carrier,
     turn::{Proposal, Started},
@@ -28,8 +28,13 @@ pub struct Admitted {
 
 pub async fn start(http: HttpRequest, access: Access, body: Body<TurnRequest>) -> Answer {
     let request = TurnRequest::parse(&body.bytes().await?, &access.app.engine().config.limits)?;
-    let (scope, started) = propose(&access, request).await?;
-    if preference(&http, "respond-async").is_some() {
+    run(&http, &access, request).await
+}
+
+/// Starts a turn, and streams it unless the client prefers not to wait.
+pub async fn run(http: &HttpRequest, access: &Access, request: TurnRequest) -> Answer {
+    let (scope, started) = propose(access, request).await?;
+    if preference(http, "respond-async").is_some() {
         let turn = started.turn();
         let mut response = HttpResponse::Accepted();
         response
@@ -37,7 +42,7 @@ pub async fn start(http: HttpRequest, access: Access, body: Body<TurnRequest>) -
             .insert_header(("preference-applied", "respond-async"));
         return Ok(response.json(Admitted { turn_id: turn }));
     }
-    Ok(wire::native(&http, subscribe(&access, scope, started).await?))
+    Ok(wire::native(http, subscribe(access, scope, started).await?))
 }
 
 /// Checks that the caller may make this request, and hands it to the supervisor.
@@ -52,6 +57,11 @@ pub async fn propose(access: &Access, mut request: TurnRequest) -> Result<(Scope
         access.api_key("A part with an https: URL")?;
     }
     access.app.engine().check_model(scope.tenant(), request.model.as_deref())?;
+    let is_command = request.command().is_some();
+    if is_command && !access.app.engine().catalog.route(request.model.as_deref())?.takes_commands() {
+        return Err(Code::InvalidChatTurn.because("Compaction and goals need a `model` whose chain has an agent."));
+    }
+    let skip_user_message = skip_user_message || (is_command && request.is_blank());
     if files().any(|file| file.path.is_some()) {
         Box::pin(super::files::attach(access.app.engine(), &scope, &request)).await?;
     }

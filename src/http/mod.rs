@@ -4,6 +4,7 @@ mod access;
 mod account;
 mod admin;
 mod ag_ui;
+mod agents;
 mod ai_sdk;
 mod chat;
 pub mod console;

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use actix_web::{HttpResponse, http::Method};
 
 use super::{
-    account, admin, ag_ui, ai_sdk, chat, files, interactions, keys,
+    account, admin, ag_ui, agents, ai_sdk, chat, files, interactions, keys,
     openapi::{self, Route},
     probes, queue, stream_tokens, tenants, threads, tokens, turns, usage,
 };
@@ -27,10 +27,7 @@ pub static DOCUMENT: LazyLock<String> =
 #[rustfmt::skip]
 pub fn api() -> Vec<Route> {
     vec![
-        Route::new(POST, "/api/chat", chat::start, "Run a turn")
-            .header("Prefer", "With `respond-async`, the answer is a 202 as soon as the turn is admitted.")
-            .streams()
-            .answers::<chat::Admitted>(202, "The turn runs, or is queued."),
+        runs_turn(Route::new(POST, "/api/chat", chat::start, "Run a turn")),
         Route::new(GET, "/api/chat/replay/{turn}", chat::replay, "Read a turn's log, and follow it to its end")
             .header("Last-Event-ID", "Takes the place of `fromSeq`.")
             .streams()
@@ -57,6 +54,16 @@ pub fn api() -> Vec<Route> {
         Route::new(GET, "/api/threads/{thread}/messages", threads::messages, "List a thread's messages"),
         Route::new(GET, "/api/threads/{thread}/queue", queue::list, "List a thread's queued turns"),
         Route::new(GET, "/api/threads/{thread}/stream", queue::stream, "Follow each turn of a thread").streams(),
+
+        Route::new(GET, "/api/turns/{turn}/events", agents::events, "Read an agent's session events")
+            .header("Last-Event-ID", "Takes the place of `fromSeq`.")
+            .streams()
+            .sends(204, &[], "A reader of server-sent events has had the last line."),
+        runs_turn(Route::new(POST, "/api/threads/{thread}/compact", agents::compact, "Compact an agent's context")),
+        Route::new(GET, "/api/threads/{thread}/goal", agents::goal, "Get a thread's latest goal"),
+        runs_turn(Route::new(POST, "/api/threads/{thread}/goal", agents::set_goal, "Set a goal, and work on it")),
+        runs_turn(Route::new(POST, "/api/threads/{thread}/goal/resume", agents::resume_goal, "Go on with a goal")),
+        runs_turn(Route::new(POST, "/api/threads/{thread}/goal/drop", agents::drop_goal, "Give a goal up")),
 
         Route::new(POST, "/api/tokens", tokens::issue, "Issue a user token"),
         Route::new(POST, "/api/stream-tokens", stream_tokens::issue, "Issue a token for the URL of one stream"),
@@ -118,4 +125,11 @@ pub fn polled() -> Vec<Route> {
 
 async fn describe() -> HttpResponse {
     HttpResponse::Ok().content_type("application/json").body(DOCUMENT.as_str())
+}
+
+fn runs_turn(route: Route) -> Route {
+    route
+        .header("Prefer", "With `respond-async`, the answer is a 202 as soon as the turn is admitted.")
+        .streams()
+        .answers::<chat::Admitted>(202, "The turn runs, or is queued.")
 }

@@ -288,7 +288,7 @@ fn check_names<'a>(what: &str, names: impl IntoIterator<Item = &'a String>) -> R
     Err(format!("{what} must be distinct, with 1 to 512 characters and no outer white space"))
 }
 
-fn is_answer_key(key: &str) -> bool {
+pub(crate) fn is_answer_key(key: &str) -> bool {
     !matches!(key, "" | "__proto__" | "constructor" | "prototype")
         && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }

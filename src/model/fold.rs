@@ -76,6 +76,13 @@ impl Fold {
         self.parts
     }
 
+    /// The `toSeq` that voids the text and reasoning after `mark`, but none from before a tool call. `None` if there
+    /// is none to void.
+    pub fn retraction_to(&self, mark: Seq) -> Option<Seq> {
+        let is_void = |piece: &&Piece| piece.seq > mark && !matches!(self.parts[piece.part as usize], Part::Tool(_));
+        self.pieces.iter().rev().take_while(is_void).last().map(|first| first.seq - 1)
+    }
+
     /// The events that close each tool and ask that is still open, for a turn that is ending.
     pub fn loose_ends(&self) -> Vec<Event> {
         let close = |part: &Part| match part {

@@ -5,7 +5,7 @@ use rust_decimal::{Decimal, prelude::ToPrimitive};
 use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use super::{Object, TenantId, ThreadId, TurnId, UserId};
+use super::{Object, TenantId, ThreadId, TokenCounts, TurnId, UserId};
 
 /// Where a turn stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -92,6 +92,40 @@ pub struct Usage {
     pub cost_usd: Option<Usd>,
     /// Whether turnd had to guess a count.
     pub estimated: bool,
+}
+
+impl From<&TokenCounts> for Usage {
+    fn from(counts: &TokenCounts) -> Self {
+        Self {
+            input_tokens: counts.prompt_tokens,
+            output_tokens: counts.completion_tokens,
+            reasoning_tokens: counts.reasoning_tokens.unwrap_or(0),
+            cache_read_tokens: counts.cache_read_tokens.unwrap_or(0),
+            cache_write_tokens: counts.cache_write_tokens.unwrap_or(0),
+            cost_usd: counts.provider_cost_usd,
+            estimated: counts.extra.get("estimated").is_some_and(|estimated| estimated == true),
+        }
+    }
+}
+
+impl From<&Usage> for TokenCounts {
+    fn from(usage: &Usage) -> Self {
+        let if_any = |tokens: u32| (tokens > 0).then_some(tokens);
+        Self {
+            prompt_tokens: usage.input_tokens,
+            completion_tokens: usage.output_tokens,
+            reasoning_tokens: if_any(usage.reasoning_tokens),
+            cache_read_tokens: if_any(usage.cache_read_tokens),
+            cache_write_tokens: if_any(usage.cache_write_tokens),
+            provider_cost_usd: usage.cost_usd,
+            extra: usage.estimated.then(|| ("estimated".into(), true.into())).into_iter().collect(),
+        }
+    }
+}
+
+/// A guess that holds within a third or so for prose and code in most scripts.
+pub(crate) fn tokens_in(bytes: usize) -> usize {
+    bytes.div_ceil(4)
 }
 
 /// One call to a model, or one that was passed over.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Number, Value};
 use utoipa::ToSchema;
 
-use super::{ClientKey, Code, FilePart, Object, Part, Refusal, ThreadId};
+use super::{AgentCommand, ClientKey, Code, FilePart, Object, Part, Refusal, ThreadId};
 use crate::config::Limits;
 
 const MAX_MENTIONS: usize = 16;
@@ -217,8 +217,10 @@ impl TurnRequest {
         self.mentions.retain(|mention| seen.insert(mention.path.clone()));
 
         let attached = self.extra.get("attachments").and_then(Value::as_array).is_some_and(|all| !all.is_empty());
-        let is_empty = self.content.is_empty() && self.parts.is_empty() && self.mentions.is_empty() && !attached;
-        if self.regenerate.is_none() && is_empty {
+        let is_empty = self.is_blank() && !attached;
+        let command =
+            self.command().transpose().map_err(|why| invalid(format!("agentCommand is not valid: {why}.")))?;
+        if is_empty && self.regenerate.is_none() && matches!(command, None | Some(AgentCommand::SetGoal { .. })) {
             return Err(invalid("A turn needs content, parts, mentions or attachments."));
         }
         self.check_branch(is_empty).map_err(invalid)?;
@@ -227,6 +229,11 @@ impl TurnRequest {
         }
         self.check_sizes(limits)?;
         Ok(self)
+    }
+
+    /// Whether the user says nothing in it.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.content.is_empty() && self.parts.is_empty() && self.mentions.is_empty()
     }
 
     fn check_branch(&self, is_empty: bool) -> Result<(), &'static str> {
@@ -272,7 +279,14 @@ impl TurnRequest {
 
     /// Tells a repeat of this request from another one under the same key.
     pub(crate) fn fingerprint(&self) -> Vec<u8> {
-        let said = (&self.content, &self.parts, &self.mentions, &self.edit, &self.regenerate);
+        let said = (
+            &self.content,
+            &self.parts,
+            &self.mentions,
+            &self.edit,
+            &self.regenerate,
+            self.extra.get(AgentCommand::KEY),
+        );
         digest(&SHA256, &super::json::to_vec(&said)).as_ref().to_vec()
     }
 

@@ -5,7 +5,9 @@
 mod demo;
 mod error;
 mod http;
+pub mod omp;
 mod provider;
+mod storage;
 pub mod upstream;
 
 use std::{sync::Arc, time::Duration};
@@ -14,10 +16,13 @@ use async_trait::async_trait;
 use futures_util::stream::LocalBoxStream;
 use serde::Serialize;
 
-pub use self::error::{ErrorKind, ProducerError};
+pub use self::{
+    error::{ErrorKind, ProducerError},
+    storage::{Kept, ThreadStorage},
+};
 use crate::{
     config::{Config, ProducerConfig},
-    model::{Answer, Event, Message, TurnInfo, TurnInput},
+    model::{Answer, Event, Message, TurnInfo, TurnInput, Usage},
 };
 
 /// Makes the producer of the table `[producers.<name>]`. An error names the key at fault.
@@ -27,6 +32,7 @@ pub fn from_config(name: &str, config: &ProducerConfig, all: &Config) -> anyhow:
         ProducerConfig::Http(config) => Arc::new(http::Http::new(&table, config, all)?),
         ProducerConfig::Openai(config) => Arc::new(provider::OpenAi::new(&table, config, all)?),
         ProducerConfig::Anthropic(config) => Arc::new(provider::Anthropic::new(&table, config, all)?),
+        ProducerConfig::Omp(config) => Arc::new(omp::Omp::new(name, config, all)?),
         ProducerConfig::Demo {} => Arc::new(demo::Demo::default()),
     })
 }
@@ -50,6 +56,22 @@ pub trait Producer: Send + Sync + 'static {
 
     /// Whether it can go on from a cursor, on any node. See [`Output::Resumable`].
     fn resumable(&self) -> bool {
+        false
+    }
+
+    /// Whether it carries out a request's [command](crate::model::TurnRequest::command). One that does not is passed
+    /// over for such a turn.
+    fn takes_commands(&self) -> bool {
+        false
+    }
+
+    /// What it keeps of threads outside the database, so that this is deleted with them.
+    fn storage(&self) -> Option<&dyn ThreadStorage> {
+        None
+    }
+
+    /// Whether it reads this entry of `[prices]` itself, to report its own cost.
+    fn uses_price(&self, _entry: &str) -> bool {
         false
     }
 
@@ -107,6 +129,13 @@ pub enum Output {
     Model(String),
     /// The producer is at work, with nothing to show. It restarts the idle timeout.
     Alive,
+    /// A step begins that may have to be taken back. A mark does not outlast a resumption.
+    Mark,
+    /// Voids the text and reasoning since the last mark or tool call, whichever is later. If there is any, a notice
+    /// that begins with this sentence follows.
+    Retract(String),
+    /// The producer gave a call to its model up, and goes on by itself.
+    Retry(Box<Retry>),
     /// The answer is whole.
     Done {
         /// Why the model stopped, such as `stop`, `length`, `tool_calls` or `content_filter`.
@@ -124,6 +153,18 @@ impl Output {
     pub fn done() -> Self {
         Self::Done { finish_reason: None }
     }
+}
+
+/// What a producer gave up within an attempt. It gets an entry of its own in the receipt's attempts and in the ledger.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Retry {
+    /// A sentence for the user and the receipt.
+    pub reason: String,
+    /// What the entry is billed for. Later `usage` events must leave it out.
+    pub usage: Usage,
+    /// The producer's model that answers from now on, if it is another. Totals then start from zero, so `usage` must
+    /// be all that the last one used.
+    pub next_model: Option<String>,
 }
 
 /// What a running attempt must hear.

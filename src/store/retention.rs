@@ -3,11 +3,21 @@
 use std::time::Duration;
 
 use super::{Store, StoreError};
+use crate::model::{TenantId, TurnId};
 
 /// Few enough rows that no vacuum, replica or other statement notices.
 const BATCH: i64 = 1000;
 
 impl Store {
+    /// Those of these turns that are neither running nor settled, and so were deleted.
+    pub(crate) async fn missing_turns(&self, turns: &[(&TenantId, TurnId)]) -> Result<Vec<TurnId>, StoreError> {
+        let sql = "SELECT k.id FROM unnest($1, $2) k(tenant, id)
+                   WHERE NOT EXISTS (SELECT FROM turns t WHERE t.tenant = k.tenant AND t.id = k.id)
+                       AND NOT EXISTS (SELECT FROM locks l WHERE l.tenant = k.tenant AND l.turn_id = k.id)";
+        let (tenants, ids): (Vec<_>, Vec<_>) = turns.iter().copied().unzip();
+        Ok(self.query(sql, &[&tenants, &ids]).await?.iter().map(|row| TurnId(row.get(0))).collect())
+    }
+
     /// Deletes one batch of expired segments. A tenant may have a shorter `window`. True if there may be more.
     pub(crate) async fn expire_logs(&self, window: Duration) -> Result<bool, StoreError> {
         // A turn's id begins with the time of its start, so the primary key finds the candidates of each tenant.

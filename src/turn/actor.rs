@@ -297,7 +297,13 @@ impl TurnActor {
                 let call = Call { attempt, resume, omitted, ..Call::new(self.info.clone(), input, model) };
                 let callee = self.target(link).callee.clone();
                 let _entered = self.trace.call(&callee, &call);
-                self.stream = Some(self.target(link).producer.produce(call));
+                let producer = &self.target(link).producer;
+                self.stream = Some(if producer.takes_commands() || self.info.request.command().is_none() {
+                    producer.produce(call)
+                } else {
+                    let error = ProducerError::new(crate::producer::ErrorKind::BadRequest, "It is not an agent.");
+                    futures_util::stream::iter([Err(error)]).boxed_local()
+                });
             }
             Effect::HangUp { link, error, cancel } => self.hang_up(link, error, cancel, now),
             Effect::Tell { link, message } => self.tell_detached(link, message),

@@ -36,6 +36,10 @@ pub struct Route {
 }
 
 impl Route {
+    pub fn takes_commands(&self) -> bool {
+        self.targets.iter().any(|target| target.producer.takes_commands())
+    }
+
     pub fn callee(&self, entry: &str) -> Option<&Callee> {
         Some(&self.targets[self.plan.links.iter().position(|link| link.entry == entry)?].callee)
     }
@@ -116,7 +120,8 @@ impl Catalog {
                 Arc::new(Route { plan: plan.into(), targets, system: model.system, params: model.params }),
             );
         }
-        if let Some(entry) = config.prices.keys().find(|entry| !health.contains_key(*entry)) {
+        let is_used = |entry: &str| health.contains_key(entry) || producers.values().any(|it| it.uses_price(entry));
+        if let Some(entry) = config.prices.keys().find(|entry| !is_used(entry)) {
             tracing::warn!("[prices.{entry:?}] matches no entry of any chain, so it prices nothing");
         }
         Ok(Self { routes, producers })

@@ -10,6 +10,7 @@ mod prepare;
 mod recovery;
 mod registry;
 mod steering;
+mod storage;
 mod supervisor;
 mod trace;
 mod uploads;

@@ -17,6 +17,12 @@ pub struct Preparation {
 impl Preparation {
     /// The history ends at `tip`, if there is any. The admission has committed, so this misses no earlier answer.
     pub async fn load(engine: &Engine, route: &Route, turn: &TurnInfo, tip: Option<Position>) -> Result<Self, Failure> {
+        if engine.has_storage() {
+            Box::pin(engine.sweep_thread(&turn.tenant_id, &turn.thread_id)).await.map_err(|error| {
+                tracing::error!(error = format!("{error:#}"), "a thread's files cannot be checked");
+                Failure::new("INTERNAL", "The thread's files could not be checked.")
+            })?;
+        }
         let mut branch = Branch::default();
         if tip.is_some() {
             let (scope, bytes) = (turn.scope(), engine.config.limits.history_bytes);

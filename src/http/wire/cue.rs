@@ -229,7 +229,7 @@ impl Reader {
                 self.finish_reason = data::<Completed>(raw)?.finish_reason;
                 None
             }
-            "session.run.failed" => None,
+            "session.run.failed" | "skip" => None,
             name => {
                 let data = data(raw).or_else(|| serde_json::from_slice(raw.json()).ok())?;
                 Some(Cue::Aside { name: name.into(), data })

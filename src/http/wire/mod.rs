@@ -7,9 +7,12 @@ mod frames;
 mod ndjson;
 mod outline;
 mod reset;
+mod session;
 mod sse;
 #[cfg(test)]
 mod tests;
+
+use std::collections::HashSet;
 
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, http::header};
 use bytes::Bytes;
@@ -23,7 +26,7 @@ pub use self::{
 };
 use crate::{
     cluster::{Item, Subscription},
-    model::{Chunk, Refusal},
+    model::{Chunk, Refusal, Seq},
 };
 
 pub const TURN_ID: &str = "x-turn-id";
@@ -57,15 +60,41 @@ pub fn native(request: &HttpRequest, subscription: Subscription) -> HttpResponse
     }
 }
 
-/// As [`native`], for a route that a browser's `EventSource` may call. That reconnects after every end of a body
-/// but a 204, and never again after any other status than 200.
+/// As [`native`], for a route that a browser's `EventSource` may call.
 pub fn reconnectable(request: &HttpRequest, opened: Result<Subscription, Refusal>) -> Result<HttpResponse, Refusal> {
+    for_event_source(request, opened, |subscription| native(request, subscription))
+}
+
+/// The session events after the line at which `opened` stands, framed as [`reconnectable`] does.
+pub fn session_events(
+    request: &HttpRequest,
+    opened: Result<Subscription, Refusal>,
+    after: Seq,
+    wanted: Option<HashSet<String>>,
+) -> Result<HttpResponse, Refusal> {
+    for_event_source(request, opened, |subscription| {
+        let mut log = subscription.with_session_events();
+        log.seek(0);
+        if wants_sse(request) {
+            respond(request, log, session::SessionEvents::new(sse::Sse, after, wanted))
+        } else {
+            respond(request, log, session::SessionEvents::new(ndjson::Ndjson, after, wanted))
+        }
+    })
+}
+
+/// An `EventSource` reconnects after every end of a body but a 204, and never again after any other status than 200.
+fn for_event_source(
+    request: &HttpRequest,
+    opened: Result<Subscription, Refusal>,
+    stream: impl FnOnce(Subscription) -> HttpResponse,
+) -> Result<HttpResponse, Refusal> {
     if !wants_sse(request) {
-        return Ok(respond(request, opened?, ndjson::Ndjson));
+        return opened.map(stream);
     }
     match opened.and_then(Subscription::unless_leaving) {
         Ok(subscription) if subscription.is_over() => Ok(HttpResponse::NoContent().finish()),
-        Ok(subscription) => Ok(respond(request, subscription, sse::Sse)),
+        Ok(subscription) => Ok(stream(subscription)),
         Err(Refusal { retry_after: Some(pause), .. }) => {
             // A new connection is what gets the next try to another node.
             Ok(streaming(sse::Sse::CONTENT_TYPE).force_close().body(format!("retry: {}\n\n", pause.as_millis())))

@@ -118,6 +118,16 @@ impl Endpoint {
         tokio::task::spawn_blocking(build).map_ok(send).map_err(failed).boxed_local().try_flatten_stream().boxed_local()
     }
 
+    /// Posts a body that is already in the provider's dialect, with the operator's `extra_body` over it.
+    pub fn forward(&self, mut body: Object, beta: Option<&str>, decoder: impl Decoder) -> OutputStream {
+        body.extend(self.extra_body.clone());
+        let mut request = outbound::client().post(self.url.clone()).headers(self.headers.clone());
+        if let Some(beta) = beta {
+            request = request.header("anthropic-beta", beta);
+        }
+        self.upstream.stream(request.header(ACCEPT, "text/event-stream").body(json::to_vec(&body)), decoder)
+    }
+
     /// Lists the models, which costs nothing and shows whether the key is known.
     pub async fn check(&self, timeout: Duration) -> Result<()> {
         let request = outbound::client().get(self.models_url.clone()).headers(self.headers.clone()).timeout(timeout);

@@ -65,6 +65,13 @@ impl Conversation {
         this
     }
 
+    /// These messages alone, with their files as text or as notes. It need not end with the user.
+    pub fn of_messages(messages: &[Message]) -> Self {
+        let mut this = Self::default();
+        messages.iter().for_each(|message| this.message(message, &[]));
+        this
+    }
+
     pub fn has_files(call: &Call) -> bool {
         matches!(call.input.prompt, Prompt::Parts(_))
             || call.history().flat_map(|message| &message.parts).any(|part| part.file().is_some())

@@ -5,13 +5,20 @@ mod endpoint;
 mod files;
 mod history;
 mod openai;
+mod passage;
 mod tool_calls;
 
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use self::tool_calls::ToolCalls;
-pub use self::{anthropic::Anthropic, openai::OpenAi};
+pub use self::{
+    anthropic::Anthropic,
+    files::{Block, Source, name_of},
+    history::{Conversation, Entry},
+    openai::OpenAi,
+    passage::{Dialect, Passage, Transcript},
+};
 use super::{
     ErrorKind, ProducerError,
     upstream::{self, Frame, Outputs},

@@ -67,7 +67,7 @@ impl Turn {
         self.progress_due = (true, true);
     }
 
-    fn next_notice(&self, prefix: &str) -> usize {
+    pub(super) fn next_notice(&self, prefix: &str) -> usize {
         let parts = self.log.fold.parts().iter();
         1 + parts.filter(|part| matches!(part, crate::model::Part::Notice(it) if it.id.starts_with(prefix))).count()
     }
@@ -80,6 +80,9 @@ impl Turn {
             Ok(Output::Event(event)) => self.event(event, None, now),
             Ok(Output::Resumable(event, cursor)) => self.event(event, Some(cursor), now),
             Ok(Output::Model(reported)) => return self.reported_model(&reported),
+            Ok(Output::Mark) => return self.mark(),
+            Ok(Output::Retract(reason)) => return self.retract(&reason),
+            Ok(Output::Retry(retry)) => return self.retried(&retry),
             Ok(Output::Alive) => return self.restart_silence(now),
             Ok(Output::Done { finish_reason }) => {
                 self.hang_up(None, false);

@@ -2,14 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Cut, History, Link, Plan, tokens_in};
+use super::plan::{Cut, History, Link, Plan};
 use crate::{
-    config::Price,
-    model::{Attempt, Attribution, Event, Failover, Seq, Usage, Usd, json},
-    producer::{ErrorKind, ProducerError},
+    model::{Attempt, Attribution, Event, Failover, Seq, Usage, json, tokens_in},
+    producer::{ErrorKind, ProducerError, Retry},
 };
 
 /// The pause before the one retry of a model, and the longest that a provider may ask for: first if another model
@@ -44,6 +42,12 @@ pub struct Current {
     /// The model that answered instead, by the provider's own word.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub substitute: Option<String>,
+    /// The entry that an agent has moved to by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    moved_to: Option<String>,
+    /// The last line before the agent's current step.
+    #[serde(skip)]
+    pub mark: Option<Seq>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cursor: Option<String>,
     /// There is output after the cursor, which resuming would repeat.
@@ -52,6 +56,12 @@ pub struct Current {
     /// The rest follows from the log.
     #[serde(skip)]
     pub seen: Seen,
+}
+
+impl Current {
+    fn serving(&self) -> &String {
+        self.moved_to.as_ref().unwrap_or(&self.entry)
+    }
 }
 
 /// What an attempt has yielded.
@@ -87,17 +97,10 @@ impl Seen {
             }
             Event::Usage { usage } => {
                 self.unreported_bytes = 0;
-                self.reported = Some(Usage {
-                    input_tokens: usage.prompt_tokens,
-                    output_tokens: usage.completion_tokens,
-                    reasoning_tokens: usage.reasoning_tokens.unwrap_or(0),
-                    cache_read_tokens: usage.cache_read_tokens.unwrap_or(0),
-                    cache_write_tokens: usage.cache_write_tokens.unwrap_or(0),
-                    cost_usd: usage.provider_cost_usd,
-                    estimated: false,
-                });
+                self.reported = Some(usage.into());
                 return false;
             }
+            Event::Other(raw) if raw.kind() == crate::model::SESSION_EVENT => return false,
             Event::Other(raw)
                 if !matches!(raw.kind(), "queue_update" | "metadata" | "status" | "step-start" | "step-finish") =>
             {
@@ -243,9 +246,22 @@ impl Chain {
         }
     }
 
+    /// Puts what an agent gave up by itself on the trail. Returns the two entries if it moves to another model.
+    pub fn retried(&mut self, Retry { reason, usage, next_model }: &Retry) -> Option<(String, String)> {
+        let Link { provider, price, .. } = self.link()?.clone();
+        let now = self.progress.current.as_mut()?;
+        let (from, price) = (now.serving().clone(), price.filter(|_| now.moved_to.is_none()));
+        let usage = Usage { cost_usd: usage.cost_usd.or_else(|| price.map(|price| price.of(usage))), ..*usage };
+        self.progress.trail.push(Attempt { model: from.clone(), ok: false, reason: Some(reason.clone()), usage });
+        now.seen.unreported_bytes = 0;
+        let to = format!("{provider}/{}", next_model.as_ref()?);
+        (now.moved_to, now.substitute, now.seen.reported) = ((to != now.entry).then(|| to.clone()), None, None);
+        Some((from, to))
+    }
+
     /// The current attempt's entry in the trail.
     fn attempt(&self, end: End<'_>) -> Option<Attempt> {
-        let Current { entry, cut, seen, .. } = self.progress.current.as_ref()?;
+        let now @ Current { cut, seen, moved_to, .. } = self.progress.current.as_ref()?;
         let count = |tokens: usize| u32::try_from(tokens).unwrap_or(u32::MAX);
         let mut usage = seen.reported.unwrap_or_default();
         // A model that failed before it wrote anything is not billed. One that was stopped may well be.
@@ -259,10 +275,10 @@ impl Chain {
                 usage.input_tokens = count(cut.tokens);
             }
         }
-        let price = self.link().and_then(|link| link.price);
-        usage.cost_usd = usage.cost_usd.or_else(|| price.map(|price| cost(&usage, &price)));
+        let price = self.link().and_then(|link| link.price).filter(|_| moved_to.is_none());
+        usage.cost_usd = usage.cost_usd.or_else(|| price.map(|price| price.of(&usage)));
         let reason = if let End::Failed(reason) = end { Some(reason.into()) } else { None };
-        Some(Attempt { model: entry.clone(), ok: reason.is_none(), reason, usage })
+        Some(Attempt { model: now.serving().clone(), ok: reason.is_none(), reason, usage })
     }
 
     /// The account of the turn if its current attempt ends so. `called` is false if that attempt has not begun.
@@ -275,12 +291,12 @@ impl Chain {
         let first = attempts.first().map(|attempt| &attempt.model);
         let requested_model = first.or(self.plan.links.first().map(|link| &link.entry)).cloned();
         let current = self.progress.current.as_ref().filter(|_| called);
-        let used_fallback = current.is_some_and(|now| Some(&now.entry) != requested_model.as_ref());
+        let used_fallback = current.is_some_and(|now| Some(now.serving()) != requested_model.as_ref());
         let served = current.filter(|now| now.seen.output || matches!(end, End::Whole));
         let provider = |now: &Current| now.entry.split('/').next().unwrap_or_default().to_owned();
         let model = |now: &Current| match &now.substitute {
             Some(model) => format!("{}/{model}", provider(now)),
-            None => now.entry.clone(),
+            None => now.serving().clone(),
         };
         let attribution = Attribution {
             requested_model,
@@ -301,18 +317,6 @@ impl Chain {
 }
 
 const COOLING: &str = "It failed a moment ago, and is cooling down.";
-
-fn cost(usage: &Usage, price: &Price) -> Usd {
-    let fresh = usage.input_tokens.saturating_sub(usage.cache_read_tokens).saturating_sub(usage.cache_write_tokens);
-    let items = [
-        (fresh, price.input),
-        (usage.cache_read_tokens, price.cache_read.unwrap_or(price.input)),
-        (usage.cache_write_tokens, price.cache_write.unwrap_or(price.input)),
-        (usage.output_tokens, price.output),
-    ];
-    let per_million: Decimal = items.iter().map(|(tokens, price)| Decimal::from(*tokens) * price.0).sum();
-    Usd((per_million / Decimal::from(1_000_000)).round_dp(12).normalize())
-}
 
 /// Whether a provider's name for the model that answered means another model than the one asked for. Providers add
 /// dates, versions and paths to a name, and resolve `-latest`.

@@ -8,6 +8,7 @@ mod attempt;
 mod failover;
 mod log;
 mod plan;
+mod steps;
 #[cfg(test)]
 mod tests;
 

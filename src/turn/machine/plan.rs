@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     config::{Config, Price},
-    model::{Message, Part, Prompt, Role, ToolPart, TurnInput, json},
+    model::{Message, Part, Prompt, Role, ToolPart, TurnInput, json, tokens_in},
 };
 
 /// A chain of models, and the clocks and limits that apply to it.
@@ -49,11 +49,6 @@ impl Plan {
     pub fn link(&self, entry: &str) -> Option<&Link> {
         self.links.iter().find(|link| link.entry == entry)
     }
-}
-
-/// A guess that holds within a third or so for prose and code in most scripts.
-pub fn tokens_in(bytes: usize) -> usize {
-    bytes.div_ceil(4)
 }
 
 /// The places where a history may begin. It is only ever cut before a user's message, so turns stay whole.

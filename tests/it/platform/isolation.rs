@@ -32,6 +32,8 @@ fn rule(operation: &str) -> Rule {
         | "GET /api/files/{file}"
         | "DELETE /api/files/{file}"
         | "GET /api/turns/{turn}"
+        | "GET /api/turns/{turn}/events"
+        | "GET /api/threads/{thread}/goal"
         | "POST /api/turns/{turn}/cancel"
         | "GET /api/threads/{thread}"
         | "DELETE /api/threads/{thread}"
@@ -42,6 +44,10 @@ fn rule(operation: &str) -> Rule {
         "POST /api/chat/interactions" => {
             hidden("", json!({ "threadId": "{thread}", "id": "a", "outcome": "declined" }))
         }
+        "POST /api/threads/{thread}/compact"
+        | "POST /api/threads/{thread}/goal/resume"
+        | "POST /api/threads/{thread}/goal/drop" => hidden("", json!({})),
+        "POST /api/threads/{thread}/goal" => Tenant("", json!({ "objective": "Hi" }), [400, 400]),
         "PATCH /api/threads/{thread}" => hidden("", json!({ "title": "Mine" })),
         "POST /api/chat" => makes_thread(json!({ "threadId": "{thread}", "content": "Hi", "ifBusy": "interrupt" })),
         "POST /ai-sdk/chat" => {
@@ -157,6 +163,8 @@ async fn no_route_shows_or_changes_what_is_someone_elses() {
 
         // The request itself was sound.
         let status = send(if is_admins { &admin } else { &key }, &method, &target, &body, &ids).await.status();
-        assert!(status.is_success() || (is_admins && status == 400), "{operation}: {status}");
+        // This node has no agent, so the omp suite sends the commands that succeed.
+        let is_command = method == Method::POST && (path.contains("/goal") || path.ends_with("/compact"));
+        assert!(status.is_success() || ((is_admins || is_command) && status == 400), "{operation}: {status}");
     }
 }

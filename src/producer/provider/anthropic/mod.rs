@@ -8,6 +8,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 
+pub(super) use self::stream::Events;
 use super::endpoint::{Defaults, Endpoint};
 use crate::{
     config::{Config, Provider},
@@ -23,7 +24,7 @@ const DEFAULTS: Defaults = Defaults {
     route: "/messages",
 };
 
-pub struct Anthropic(Arc<Endpoint>);
+pub struct Anthropic(pub(super) Arc<Endpoint>);
 
 impl Anthropic {
     pub fn new(table: &str, config: &Provider, all: &Config) -> Result<Self> {
@@ -39,7 +40,7 @@ impl Anthropic {
 #[async_trait(?Send)]
 impl Producer for Anthropic {
     fn produce(&self, call: Call) -> OutputStream {
-        self.0.stream(call, request::body, stream::Events::default())
+        self.0.stream(call, request::body, Events::default())
     }
 
     fn needs_model(&self) -> bool {

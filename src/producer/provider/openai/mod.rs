@@ -9,6 +9,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use url::Url;
 
+pub(super) use self::stream::Chunks;
 use super::endpoint::{Defaults, Endpoint};
 use crate::{
     config::{Config, MaxTokensKey, Provider},
@@ -16,8 +17,8 @@ use crate::{
 };
 
 pub struct OpenAi {
-    endpoint: Arc<Endpoint>,
-    max_tokens_key: MaxTokensKey,
+    pub(super) endpoint: Arc<Endpoint>,
+    pub(super) max_tokens_key: MaxTokensKey,
     require_finish_reason: bool,
 }
 
@@ -47,7 +48,7 @@ impl OpenAi {
 #[async_trait(?Send)]
 impl Producer for OpenAi {
     fn produce(&self, call: Call) -> OutputStream {
-        let (key, decoder) = (self.max_tokens_key, stream::Chunks::new(self.require_finish_reason));
+        let (key, decoder) = (self.max_tokens_key, Chunks::new(self.require_finish_reason));
         self.endpoint.stream(call, move |request| request::body(request, key), decoder)
     }
 

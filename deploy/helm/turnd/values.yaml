@@ -42,6 +42,12 @@ resources:
   limits:
     memory: 2Gi
 
+# What the sandbox of an omp producer needs: see docs/omp.md. The pods then no longer fit the restricted level.
+agents:
+  enabled: false
+  # The source of the volume for workspaces, such as a persistentVolumeClaim. An emptyDir if empty.
+  volume: {}
+
 # That of the pods' first address: IPv4 or IPv6.
 ipFamily: IPv4
 

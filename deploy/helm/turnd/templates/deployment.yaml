@@ -27,7 +27,15 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        {{- if .Values.agents.enabled }}
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: { type: Unconfined }
+        appArmorProfile: { type: Unconfined }
+      hostUsers: false
+        {{- else }}
         seccompProfile: { type: RuntimeDefault }
+        {{- end }}
       containers:
         - name: turnd
           image: "{{ required "Set image.repository to where you pushed the image." .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
@@ -44,6 +52,9 @@ spec:
               value: {{ ternary "[::]:8080" "0.0.0.0:8080" $ipv6 | quote }}
             - name: TURND_ADVERTISE
               value: {{ ternary "[$(POD_IP)]:8080" "$(POD_IP):8080" $ipv6 | quote }}
+            {{- if .Values.agents.enabled }}
+            - { name: TURND_DATA_DIR, value: /var/lib/turnd }
+            {{- end }}
             {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - { name: http, containerPort: 8080 }
@@ -69,15 +80,25 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
+            {{- if .Values.agents.enabled }}
+            procMount: Unmasked
+            {{- end }}
           volumeMounts:
             - { name: config, mountPath: /etc/turnd, readOnly: true }
             - { name: tmp, mountPath: /tmp }
+            {{- if .Values.agents.enabled }}
+            - { name: agents, mountPath: /var/lib/turnd }
+            {{- end }}
             {{- with .Values.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: config
           configMap: { name: {{ include "turnd.name" . }} }
         - name: tmp
           emptyDir: {}
+        {{- if .Values.agents.enabled }}
+        - name: agents
+          {{- .Values.agents.volume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
+        {{- end }}
         {{- with .Values.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
       topologySpreadConstraints:
         {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}

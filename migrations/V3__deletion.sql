@@ -7,7 +7,7 @@ $$;
 
 -- Deletes some of a user's files, or without a user some of the tenant's. False if there were none left.
 CREATE FUNCTION turnd_delete_files(p_tenant text, p_user text) RETURNS boolean LANGUAGE plpgsql
-SET plan_cache_mode = force_custom_plan AS $$
+SET plan_cache_mode = force_custom_plan SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     ids uuid[] := ARRAY(
         SELECT id FROM files WHERE tenant = p_tenant AND (p_user IS NULL OR user_id = p_user) AND NOT deleted LIMIT 100
@@ -45,7 +45,9 @@ BEGIN
 END $$;
 
 -- Takes a thread's files from it, and deletes those that no other thread has. The sweeper checks the others again.
-CREATE FUNCTION turnd_detach_files(p_tenant text, p_thread text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION turnd_detach_files(p_tenant text, p_thread text) RETURNS void LANGUAGE plpgsql
+-- A plan for the average tenant would read all the files of a large one.
+SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
     unused uuid[];
 BEGIN
@@ -77,3 +79,17 @@ BEGIN
     DELETE FROM segments WHERE tenant = p_tenant AND turn_id = ANY (ARRAY(SELECT id FROM gone));
     RETURN true;
 END $$;
+
+-- Locks and returns threads that have been idle for longer than their tenant keeps them, from the tenant p_from on.
+-- The settings make it stop at the first few, however many a tenant has.
+CREATE FUNCTION turnd_idle_threads(p_from text, p_limit bigint) RETURNS TABLE (tenant text, id text) LANGUAGE sql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+    SELECT t.* FROM tenants, LATERAL (
+        SELECT t.tenant, t.id FROM threads t
+        WHERE t.tenant = tenants.id AND NOT deleted
+            AND updated_at < now() - (settings #>> '{retention,threadSeconds}')::float8 * interval '1s'
+            AND (SELECT turn_id FROM locks WHERE tenant = t.tenant AND thread_id = t.id) IS NULL
+            AND (SELECT turn_id FROM queue WHERE tenant = t.tenant AND thread_id = t.id LIMIT 1) IS NULL
+        ORDER BY updated_at LIMIT p_limit FOR UPDATE SKIP LOCKED
+    ) t WHERE settings @? '$.retention.threadSeconds' AND tenants.id >= p_from ORDER BY tenants.id LIMIT p_limit
+$$;

@@ -9,7 +9,10 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use super::Cluster;
-use crate::model::{Code, Refusal, Scope};
+use crate::{
+    model::{Code, Refusal, Scope},
+    store::StoreError,
+};
 
 /// How often a node looks for work, and how long it rests between two batches of it.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
@@ -57,11 +60,22 @@ impl Cluster {
 
 /// Takes up the jobs that another node has left, and applies retention, while the cluster lasts.
 pub async fn clean_up(cluster: Weak<Cluster>) {
-    while let Some(cluster) = cluster.upgrade() {
+    let erasures = repeat(&cluster, async |cluster| {
         cluster.run_erasures().await;
-        let more = cluster.store().expire_threads().await;
-        let more = more.inspect_err(|error| tracing::debug!(%error, "no threads were expired"));
-        drop(cluster);
+        Ok(false)
+    });
+    let mut from = None::<String>;
+    let threads = repeat(&cluster, async |cluster| {
+        from = cluster.store().expire_threads(&from.take().unwrap_or_default()).await?;
+        Ok(from.is_some())
+    });
+    tokio::join!(erasures, threads, repeat(&cluster, async |cluster| cluster.store().expire_counts().await));
+}
+
+/// `step` says whether it has more to do.
+async fn repeat(cluster: &Weak<Cluster>, mut step: impl AsyncFnMut(Arc<Cluster>) -> Result<bool, StoreError>) {
+    while let Some(cluster) = cluster.upgrade() {
+        let more = step(cluster).await.inspect_err(|error| tracing::debug!(%error, "nothing was expired"));
         sleep(if matches!(more, Ok(true)) { BREATH } else { LOOK_EVERY }).await;
     }
 }

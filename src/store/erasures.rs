@@ -57,7 +57,7 @@ impl Store {
                     FOR UPDATE SKIP LOCKED
                 )
             )
-            SELECT id FROM threads WHERE {IN_SCOPE} AND NOT deleted AND created_at <= (TABLE job) LIMIT 100"
+            SELECT id FROM threads WHERE {IN_SCOPE} AND NOT deleted AND created_at <= (TABLE job) ORDER BY updated_at LIMIT 100"
         );
         Ok(self.query(&sql, &[scope.tenant(), &scope.user()]).await?.iter().map(|row| row.get(0)).collect())
     }

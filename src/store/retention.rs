@@ -7,6 +7,7 @@ use crate::model::{TenantId, TurnId};
 
 /// Few enough rows that no vacuum, replica or other statement notices.
 const BATCH: i64 = 1000;
+const THREADS: i64 = 16;
 
 impl Store {
     /// Those of these turns that are neither running nor settled, and so were deleted.
@@ -41,30 +42,26 @@ impl Store {
         Ok(gone == BATCH)
     }
 
-    /// Deletes a few of the threads that have been idle for longer than their tenant keeps them, and the counts that
-    /// no limit needs any more. True if there may be more.
-    pub(crate) async fn expire_threads(&self) -> Result<bool, StoreError> {
-        let sql = "WITH idle AS MATERIALIZED (
-                       SELECT t.* FROM tenants, LATERAL (
-                           SELECT t.tenant, t.id FROM threads t
-                           WHERE t.tenant = tenants.id AND NOT deleted
-                               AND updated_at < now() - (settings #>> '{retention,threadSeconds}')::float8 * interval '1s'
-                               AND NOT EXISTS (SELECT FROM locks WHERE tenant = t.tenant AND thread_id = t.id)
-                               AND NOT EXISTS (SELECT FROM queue WHERE tenant = t.tenant AND thread_id = t.id)
-                           ORDER BY updated_at LIMIT 16 FOR UPDATE SKIP LOCKED
-                       ) t WHERE settings @? '$.retention.threadSeconds' LIMIT 16
-                   ), unstarted AS (
+    /// Deletes a few of the threads that have outlived their tenant's retention, from the tenant `from` on. If there
+    /// may be more, it returns the tenant to go on from.
+    pub(crate) async fn expire_threads(&self, from: &str) -> Result<Option<String>, StoreError> {
+        let sql = r#"SELECT max(tenant COLLATE "C") FROM turnd_idle_threads($1, $2)
+                     HAVING count(*) FILTER (WHERE turnd_delete_thread(tenant, NULL, id)) = $2"#;
+        Ok(self.query_opt(sql, &[&from, &THREADS]).await?.map(|row| row.get(0)))
+    }
+
+    /// Deletes one batch of the counts that no limit needs any more. True if there may be more.
+    pub(crate) async fn expire_counts(&self) -> Result<bool, StoreError> {
+        let sql = "WITH unstarted AS (
                        DELETE FROM starts WHERE ctid = ANY (ARRAY(
                            SELECT ctid FROM starts WHERE at < now() - interval '2min' LIMIT $1 FOR UPDATE SKIP LOCKED
                        )) RETURNING 1
                    ), unmetered AS (
                        DELETE FROM meters WHERE ctid = ANY (ARRAY(
                            SELECT ctid FROM meters WHERE day < turnd_month() LIMIT $1 FOR UPDATE SKIP LOCKED
-                       ))
+                       )) RETURNING 1
                    )
-                   SELECT count(*) FILTER (WHERE turnd_delete_thread(tenant, NULL, id)) = 16
-                       OR (SELECT count(*) FROM unstarted) = $1
-                   FROM idle";
+                   SELECT $1 IN ((SELECT count(*) FROM unstarted), (SELECT count(*) FROM unmetered))";
         Ok(self.query_one(sql, &[&BATCH]).await?.get(0))
     }
 }

@@ -96,7 +96,9 @@ impl Store {
 
     /// A page of tenants by id, and how many there are.
     pub(crate) async fn tenants(&self, limit: i64, offset: i64) -> Result<(Vec<Tenant>, i64), StoreError> {
-        let sql = format!("SELECT {COLUMNS}, {DETAILS} FROM tenants t ORDER BY id LIMIT $1 OFFSET $2");
+        let sql = format!(
+            "SELECT {COLUMNS}, {DETAILS} FROM (SELECT * FROM tenants ORDER BY id LIMIT $1 OFFSET $2) t ORDER BY id"
+        );
         let page = self.query(&sql, &[&limit, &offset]).await?.iter().map(tenant).collect::<Result<_, _>>()?;
         Ok((page, self.query_one("SELECT count(*) FROM tenants", &[]).await?.get(0)))
     }

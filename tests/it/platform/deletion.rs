@@ -121,7 +121,9 @@ async fn a_tenants_retention_takes_its_idle_threads_and_old_logs_and_no_others()
     let (mut idle, mut recent, mut theirs) =
         (api.say("idle", "An old secret").await, api.say("recent", "Hi").await, kept.say("idle", "Hi").await);
     tokio::join!(idle.finish(), recent.finish(), theirs.finish());
-    let age = "UPDATE threads SET updated_at = now() - interval '2 days' WHERE id <> 'recent'";
+    let age = "UPDATE threads SET updated_at = now() - interval '2 days' WHERE id <> 'recent';
+               INSERT INTO threads (tenant, id, title, next_index, updated_at)
+               SELECT 'acme', n, 'An old secret', 0, now() - interval '2 days' FROM generate_series(1, 40) n";
     database.sql.batch_execute(age).await.unwrap();
 
     set(node, json!({ "retention": { "threadSeconds": 86_400, "logSeconds": 1 } })).await.expect(200);

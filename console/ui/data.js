@@ -35,6 +35,9 @@ export const when = (time) => (time ? h('time', { datetime: time, title: dateTim
 /** @param {string | null | undefined} text */
 export const mono = (text) => (text ? h('code', {}, text) : UNKNOWN)
 
+/** A name that may be too long for its cell. @param {string | null} text */
+export const clipped = (text) => (text ? h('span', { class: 'clipped', title: text }, text) : UNKNOWN)
+
 /** @param {[label: string, value: Child, note?: Child][]} figures */
 export const stats = (figures) =>
   h(

@@ -9,6 +9,7 @@ export type Tenant = {
   limits?: Limits | null
   userLimits?: Limits | null
   models?: string[] | null
+  retention?: { logSeconds?: number; threadSeconds?: number }
 }
 export type Key = { id: string; name: string | null; createdAt: string; expiresAt: string | null }
 export type ClusterNode = {

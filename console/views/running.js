@@ -1,8 +1,8 @@
 /** @import { View } from '../shell.js' */
 /** @import { RunningTurn } from './admin.js' */
-import { badge, card, empty, loader, mono, page, Pager, table } from '../ui/data.js'
+import { badge, card, clipped, empty, loader, mono, page, Pager, table } from '../ui/data.js'
 import { h } from '../ui/dom.js'
-import { count, counted, duration, UNKNOWN } from '../ui/format.js'
+import { count, counted, duration } from '../ui/format.js'
 import { href } from '../route.js'
 import { turnLink } from './inspector.js'
 
@@ -14,9 +14,9 @@ export function running(api, { signal, ownTenant }) {
   const list = loader({ signal, everyMs: 2000 }, read, ([{ turns, total }, own], refresh) => {
     const rows = table(turns, [
       ['Turn', (turn) => turnLink(turn, own)],
-      ['Tenant', ({ tenantId }) => h('a', { href: href('tenants', tenantId) }, tenantId)],
-      ['User', ({ userId }) => userId ?? UNKNOWN],
-      ['Thread', ({ threadId }) => mono(threadId), 'wide'],
+      ['Tenant', ({ tenantId }) => h('a', { href: href('tenants', tenantId) }, clipped(tenantId))],
+      ['User', ({ userId }) => clipped(userId)],
+      ['Thread', ({ threadId }) => clipped(threadId)],
       ['Node', ({ nodeId }) => mono(nodeId?.toString())],
       ['State', state],
       ['Adoptions', ({ adoptions }) => count(adoptions), 'number'],

@@ -4,7 +4,7 @@ import { go, href } from '../route.js'
 import { button, dialog, field } from '../ui/controls.js'
 import { badge, card, loader, page, stats } from '../ui/data.js'
 import { h } from '../ui/dom.js'
-import { count, fromNow } from '../ui/format.js'
+import { count, counted, duration, fromNow } from '../ui/format.js'
 import { keysCard } from './keys.js'
 import { limitsCard } from './limits.js'
 
@@ -12,6 +12,14 @@ import { limitsCard } from './limits.js'
 
 /** @param {Tenant} tenant */
 export const statusBadge = ({ status }) => badge(status, { active: 'good', suspended: 'warning', deleting: 'danger', deleted: 'plain' }[status])
+
+const DAY_SECONDS = 86_400
+
+/** @param {number | undefined} seconds */
+function span(seconds) {
+  if (!seconds) return 'For ever'
+  return seconds % DAY_SECONDS === 0 ? counted(seconds / DAY_SECONDS, 'day') : duration(1000 * seconds)
+}
 
 /** @type {View} */
 export function tenant(api, { id = '', signal, session }) {
@@ -32,6 +40,7 @@ export function tenant(api, { id = '', signal, session }) {
       ['Status', statusBadge(found)],
       ['Running turns', count(found.runningTurns)],
       ['Models', found.models?.join(', ') ?? 'All'],
+      ['Keeps idle threads', span(found.retention?.threadSeconds)],
       ['Created', fromNow(found.createdAt)],
     ]),
     ...(live ? [keysCard(live.keys, change, session), limitsCard(found, change), accessCard(found, change)] : []),

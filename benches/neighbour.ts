@@ -38,7 +38,7 @@ async function measure(api: Api, phase: string, seconds: number) {
 test('a quiet tenant beside a flood', async (t) => {
   const port = await freePort()
   const flooder = fork(new URL('neighbour/flood.ts', import.meta.url), [`${port}`])
-  defer(t, () => flooder.kill())
+  defer(t, () => void flooder.kill())
   await once(flooder, 'message')
   const instant = `[producers.instant]\nkind = "http"\nurl = "http://127.0.0.1:${port}"\n[models.instant]\nchain = ["instant"]\n`
   const { apis: [quiet] } = await startCluster(t, 1, instant)

@@ -2,7 +2,7 @@
 
 use actix_web::{HttpRequest, HttpResponse};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{
     Answer,
@@ -16,7 +16,7 @@ use super::{
     },
 };
 use crate::{
-    model::{Code, FilePart, IfBusy, Object, Refusal, Scope, Seq, ThreadId},
+    model::{Code, FilePart, IfBusy, Object, Refusal, Scope, Seq, ThreadId, json},
     seam::Intent,
     turn::Started,
 };
@@ -35,8 +35,8 @@ struct Input {
 struct Message {
     id: String,
     role: String,
-    #[serde(default)]
-    content: Value,
+    /// Only that of the last question is parsed.
+    content: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -158,11 +158,13 @@ fn respond(http: &HttpRequest, run: Run, Opened { subscription, reader }: Opened
 }
 
 fn question(Message { id, content, .. }: Message) -> Result<Question, Refusal> {
-    let contents = match content {
-        Value::String(text) => vec![Content::Text { text }],
-        parts => serde_path_to_error::deserialize(parts)
-            .map_err(|why| invalid(format!("The content of the user's message is not valid: {why}.")))?,
+    let content = content.as_deref().unwrap_or(RawValue::NULL).get().as_bytes();
+    let contents = match content.first() {
+        Some(b'"') => json::parse(content).map(|text| vec![Content::Text { text }]),
+        _ => json::parse(content),
     };
+    let contents =
+        contents.map_err(|why| invalid(format!("The content of the user's message is not valid: {why}.")))?;
     let mut question = Question::new(id);
     for content in contents {
         match content {

@@ -1,11 +1,16 @@
 //! The routes that the Vercel AI SDK's `DefaultChatTransport` calls.
 
+use std::fmt;
+
 use actix_web::{
     HttpRequest, HttpResponse,
     http::header::{HeaderName, HeaderValue},
 };
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{SeqAccess, Visitor},
+};
+use serde_json::{Value, value::RawValue};
 use utoipa::ToSchema;
 
 use super::{
@@ -18,7 +23,7 @@ use super::{
     wire::{self, ai_sdk::AiSdk},
 };
 use crate::{
-    model::{Code, FilePart, Object, Refusal, Role, Seq, ThreadId},
+    model::{Code, FilePart, Object, Refusal, Role, Seq, ThreadId, json},
     seam::Intent,
 };
 
@@ -27,13 +32,39 @@ use crate::{
 struct Post {
     id: ThreadId,
     #[serde(default)]
-    messages: Vec<Value>,
+    messages: Last,
     /// What an application sends in place of `messages`, to spare the bytes.
-    message: Option<Value>,
+    message: Option<Box<RawValue>>,
     trigger: Option<String>,
     message_id: Option<String>,
     #[serde(flatten)]
     options: Object,
+}
+
+/// The last of a list. A client posts its whole history with every turn, and none of the rest is kept or parsed.
+#[derive(Default)]
+struct Last(Option<Box<RawValue>>);
+
+impl<'de> Deserialize<'de> for Last {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Last {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of messages")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self, A::Error> {
+        let mut last = None;
+        while let Some(message) = list.next_element::<&RawValue>()? {
+            last = Some(message);
+        }
+        Ok(Self(last.map(RawValue::to_owned)))
+    }
 }
 
 #[derive(Deserialize)]
@@ -66,9 +97,9 @@ struct Approval {
 }
 
 pub async fn post(http: HttpRequest, access: Access, body: Body) -> Answer {
-    let Post { id: thread, mut messages, message, trigger, message_id, mut options } = body.json().await?;
-    let last = messages.pop().or(message).ok_or_else(|| invalid("messages must not be empty."))?;
-    let last: UiMessage = serde_path_to_error::deserialize(last)
+    let Post { id: thread, messages: Last(last), message, trigger, message_id, mut options } = body.json().await?;
+    let last = last.or(message).ok_or_else(|| invalid("messages must not be empty."))?;
+    let last: UiMessage = json::parse(last.get().as_bytes())
         .map_err(|why| invalid(format!("The last of messages is not valid: {why}.")))?;
     if last.role != Role::User {
         let responses: Vec<_> = last.parts.into_iter().filter_map(response).collect::<Result<_, _>>()?;

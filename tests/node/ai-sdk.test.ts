@@ -258,6 +258,14 @@ test('the AI SDK', async (t) => {
     assert.deepEqual(await refusal(other, '/ai-sdk/chat', { id, messages: [user('3', 'count')] }), [404, 'NOT_FOUND'])
   })
 
+  await t.test('the last message may come alone, also with half an emoji', async () => {
+    const { threadId: id } = stage.place()
+    await (await stage.api.post('/ai-sdk/chat', { id, message: user('1', 'count \ud83d') })).text()
+    assert.deepEqual(await stage.stored(id), ['count \ufffd', 'Answer 1'])
+    assert.deepEqual(await refusal(stage.api, '/ai-sdk/chat', { id, messages: {} }), [400, 'INVALID_REQUEST'])
+    for (const messages of [[], [1]]) assert.deepEqual(await refusal(stage.api, '/ai-sdk/chat', { id, messages }), [400, 'INVALID_CHAT_TURN'])
+  })
+
   await t.test("an old page's approval does not answer a later turn's ask", async () => {
     const { threadId: id } = stage.place()
     const ask = async (message: string) => {

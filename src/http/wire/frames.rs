@@ -1,6 +1,6 @@
-//! Server-sent events that are one JSON object each, gathered until they are sent.
+//! Server-sent events gathered until they are sent.
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes, BytesMut};
 use serde::Serialize;
 
 use super::cue::Voice;
@@ -8,15 +8,18 @@ use super::cue::Voice;
 /// A comment, which every reader of server-sent events skips.
 pub const PING: Bytes = Bytes::from_static(b": ping\n\n");
 
+/// A stream keeps a buffer of up to this size, and so allocates nothing for a token.
+const KEPT_BYTES: usize = 1024;
+
 #[derive(Default)]
-pub struct Frames(Vec<u8>);
+pub struct Frames(BytesMut);
 
 /// A run of text or reasoning that is being written.
 pub struct Passage {
     pub voice: Voice,
     pub id: String,
     /// Each of its events, up to the text.
-    head: Vec<u8>,
+    head: BytesMut,
 }
 
 impl Passage {
@@ -37,7 +40,7 @@ impl Frames {
 
     pub fn event(&mut self, event: &impl Serialize) {
         self.raw(b"data: ");
-        serde_json::to_writer(&mut self.0, event).expect("every key is a string");
+        serde_json::to_writer((&mut self.0).writer(), event).expect("every key is a string");
         self.raw(b"\n\n");
     }
 
@@ -56,6 +59,6 @@ impl Frames {
     }
 
     pub fn take(&mut self) -> Bytes {
-        std::mem::take(&mut self.0).into()
+        if self.0.capacity() > KEPT_BYTES { std::mem::take(&mut self.0) } else { self.0.split() }.freeze()
     }
 }

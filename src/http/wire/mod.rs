@@ -54,7 +54,7 @@ pub trait Encoder: 'static {
 /// turnd's own stream: NDJSON, or SSE if the client asks for that.
 pub fn native(request: &HttpRequest, subscription: Subscription) -> HttpResponse {
     if wants_sse(request) {
-        respond(request, subscription, sse::Sse)
+        respond(request, subscription, sse::Sse::default())
     } else {
         respond(request, subscription, ndjson::Ndjson)
     }
@@ -76,7 +76,7 @@ pub fn session_events(
         let mut log = subscription.with_session_events();
         log.seek(0);
         if wants_sse(request) {
-            respond(request, log, session::SessionEvents::new(sse::Sse, after, wanted))
+            respond(request, log, session::SessionEvents::new(sse::Sse::default(), after, wanted))
         } else {
             respond(request, log, session::SessionEvents::new(ndjson::Ndjson, after, wanted))
         }

@@ -2,22 +2,26 @@
 
 use bytes::Bytes;
 
-use super::{Encoder, frames::PING};
+use super::{
+    Encoder,
+    frames::{Frames, PING},
+};
 use crate::model::Chunk;
 
-pub struct Sse;
+#[derive(Default)]
+pub struct Sse(Frames);
 
 impl Encoder for Sse {
     const CONTENT_TYPE: &str = "text/event-stream";
 
     fn lines(&mut self, lines: Chunk) -> Bytes {
-        let mut out = Vec::with_capacity(lines.bytes.len() + 24 * (lines.last - lines.after) as usize);
+        self.0.reserve(lines.bytes.len() + 24 * (lines.last - lines.after) as usize);
         for (seq, line) in lines.lines() {
             for piece in [b"id: ", itoa::Buffer::new().format(seq).as_bytes(), b"\ndata: ", line, b"\n\n"] {
-                out.extend_from_slice(piece);
+                self.0.raw(piece);
             }
         }
-        out.into()
+        self.0.take()
     }
 
     fn heartbeat(&mut self, _: Bytes) -> Bytes {

@@ -316,7 +316,7 @@ proptest! {
     fn the_native_formats_carry_every_line(log in log(), size in 1..9_u32) {
         let mut source = Source { log: &log, size, committed: 0 };
         prop_assert_eq!(source.feed(&mut Ndjson, 0).into_bytes(), log.bytes.to_vec());
-        let body = source.feed(&mut Sse, 0);
+        let body = source.feed(&mut Sse::default(), 0);
         let events = body.split_terminator("\n\n").map(|event| {
             let (id, data) = event.strip_prefix("id: ").unwrap().split_once("\ndata: ").unwrap();
             assert!(!data.contains(['\n', '\r']));

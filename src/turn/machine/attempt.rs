@@ -58,7 +58,7 @@ impl Turn {
         }
         if let Some((model, reason)) = self.chain.last_abandoned().filter(|_| switched || retract_to.is_some()) {
             let next = if switched { format!("{} answers instead", current.entry) } else { "It starts again".into() };
-            let void = if retract_to.is_some() { ", and the text before this notice is void" } else { "" };
+            let void = if retract_to.is_some() { ", and the unfinished text is void" } else { "" };
             let id = format!("model-fallback-{}", self.next_notice("model-fallback-"));
             self.log.push(Event::warning(id, format!("{model} did not answer. {reason} {next}{void}.")));
         }

@@ -113,13 +113,15 @@ test('the client against turnd', async (t) => {
     assert.equal(attempt.request.prompt[0].url, 'data:text/plain;base64,aGk=')
   })
 
-  await t.test('the snippet in the docs runs', async (t) => {
+  await t.test('the snippets in the docs run', async (t) => {
     const page = await readFile(join(CHECKOUT, 'docs/clients/javascript.md'), 'utf8')
-    const input = /```js\n([^]*?)```/.exec(page)![1].replace("'turnd-client'", "'./client/index.js'")
+    const blocks = Array.from(page.matchAll(/```js\n([^]*?)```/g), ([, code]) => code)
+    const input = blocks.join('').replace("'turnd-client'", "'./client/index.js'")
     const env = { TURND_URL: api.url, TURND_API_KEY: api.key }
     const output = run(t, process.execPath, ['--input-type=module'], { input, env, cwd: CHECKOUT })
-    ;(await puppet.next()).end(text('Hi there.'))
+    for (const answer of ['Hi there.', 'Hi again.', 'Salut.']) (await puppet.next()).end(text(answer))
     assert.match(await output, /Hi there\.\ncomplete\n$/)
+    assert.deepEqual((await turnd.messages('hello')).messages.map(({ content }) => content), ['Bonjour', 'Salut.'])
   })
 })
 

@@ -42,9 +42,13 @@ export class Reply {
         status && status !== 'complete' && badge(status),
         modelFailover?.usedFallback && badge('fallback', 'warning'),
         figures.length > 0 && h('span', {}, figures.join(' · ')),
-        content && copyButton('Copy answer', () => this.#text),
-        this.#again,
-        this.#turnId && h('a', { href: href('turns', this.#turnId) }, icon('inspect'), 'Inspect'),
+        h(
+          'div',
+          { class: 'tools' },
+          content && copyButton('Copy answer', () => this.#text),
+          this.#again,
+          this.#turnId && h('a', { href: href('turns', this.#turnId) }, icon('inspect'), 'Inspect'),
+        ),
       ),
     )
   }

@@ -33,6 +33,13 @@ pub struct TenantOrder {
     retention: Option<Retention>,
 }
 
+impl TenantOrder {
+    fn into_parts(self) -> (TenantId, TenantSettings) {
+        let Self { id, limits, user_limits, models, retention } = self;
+        (id, TenantSettings { limits, user_limits, models, retention })
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NewTenant {
@@ -42,8 +49,7 @@ pub struct NewTenant {
 }
 
 pub async fn create(admin: Admin, body: Body<TenantOrder>) -> Typed<NewTenant, 201> {
-    let TenantOrder { id, limits, user_limits, models, retention } = body.read().await?;
-    let (engine, settings) = (admin.app.engine(), TenantSettings { limits, user_limits, models, retention });
+    let (engine, (id, settings)) = (admin.app.engine(), body.read().await?.into_parts());
     if matches!(id.as_str(), "." | "..") {
         return Err(Code::InvalidRequest.because("id cannot be . or .., which no URL can name."));
     }
@@ -101,9 +107,14 @@ pub async fn change(admin: Admin, Id(id): Id<TenantId>, body: Body<TenantSetting
     for _ in 0..8 {
         let old = living(&admin, &id).await?;
         let mut merged = json::to_value(&old.settings);
+        merged["id"] = json!(id);
         merge(&mut merged, &patch);
-        let new: TenantSettings = serde_path_to_error::deserialize(merged)
+        let (named, new) = serde_path_to_error::deserialize(merged)
+            .map(TenantOrder::into_parts)
             .map_err(|why| Code::InvalidRequest.because(format!("The body is not valid: {why}.")))?;
+        if named != id {
+            return Err(Code::InvalidRequest.because("A tenant's id cannot be changed."));
+        }
         check(admin.app.engine(), &new)?;
         if admin.store().change_tenant(&admin.by, &old, &new).await? {
             admin.apply().await;

@@ -16,7 +16,7 @@ pub enum TenantStatus {
 
 /// The database reads these under the same names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 pub struct TenantSettings {
     /// For the whole tenant.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -83,6 +83,7 @@ async fn bad_settings_are_refused_by_name() {
     let World { node, .. } = &World::start().await;
     for (settings, named) in [
         (json!({ "limit": null }), "limit"),
+        (json!({ "id": "renamed" }), "id cannot"),
         (json!({ "limits": { "concurrentTurns": -1 } }), "limits.concurrentTurns"),
         (json!({ "userLimits": { "costUsdPerMonth": "-1" } }), "userLimits.costUsdPerMonth"),
         (json!({ "limits": { "costUsdPerMonth": "lots" } }), "limits.costUsdPerMonth"),

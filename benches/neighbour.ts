@@ -7,13 +7,15 @@ import { test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { Api } from '../tests/node/support/api.ts'
 import { defer } from '../tests/node/support/cleanup.ts'
-import { linesOf } from '../tests/node/support/load.ts'
+import { startMember } from '../tests/node/support/fleet.ts'
+import { linesOf, startScriptedProduct } from '../tests/node/support/load.ts'
 import { freePort } from '../tests/node/support/net.ts'
+import { startPostgres } from '../tests/node/support/postgres.ts'
 import { ADMIN_KEY, createTenant } from '../tests/node/support/turnd.ts'
-import { machineLoad, spread, startCluster, startTurn } from './support.ts'
+import { machineLoad, spread, startTurn } from './support.ts'
 
 const SECONDS = Number(process.env.SECONDS_EACH ?? 20)
-const TURNS_PER_SECOND = 20
+const TURNS_PER_SECOND = Number(process.env.QUIET_RATE ?? 20)
 /** Twenty tokens at a hundred a second. The first comes at once, so that all of the wait for it is turnd's. */
 const SCRIPT = { tokens: 20, pauseMs: 10 }
 const FLOODS = { 'a flood': {}, 'a flood, turnsPerMinute = 6000': { turnsPerMinute: 6000 } }
@@ -41,7 +43,11 @@ test('a quiet tenant beside a flood', async (t) => {
   defer(t, () => void flooder.kill())
   await once(flooder, 'message')
   const instant = `[producers.instant]\nkind = "http"\nurl = "http://127.0.0.1:${port}"\n[models.instant]\nchain = ["instant"]\n`
-  const { apis: [quiet] } = await startCluster(t, 1, instant)
+  const rate = process.env.FLOOD_RATE ? `[node]\nflood_rate = ${process.env.FLOOD_RATE}\n` : ''
+  // The flood's receipts must not go to this process either.
+  const config = (await startScriptedProduct(t)).replace(/turn_complete = .*/, `turn_complete = "http://127.0.0.1:${port}"`)
+  const postgres = await startPostgres(t, { fsync: true })
+  const quiet = await createTenant((await startMember(t, postgres.port, config + instant + rate)).url)
   const loud = await createTenant(quiet.url, 'loud')
 
   await measure(quiet, 'warm-up', 2)

@@ -184,6 +184,8 @@ pub struct Node {
     #[serde(deserialize_with = "values::count")]
     pub max_turns: usize,
     #[serde(deserialize_with = "values::count")]
+    pub flood_rate: usize,
+    #[serde(deserialize_with = "values::count")]
     pub max_adoptions: usize,
     #[serde(deserialize_with = "values::count")]
     pub database_connections: usize,
@@ -196,6 +198,7 @@ impl Default for Node {
             lease: Duration::from_secs(5),
             drain: Duration::from_secs(25),
             max_turns: 10_000,
+            flood_rate: 500,
             max_adoptions: 3,
             database_connections: 8,
         }

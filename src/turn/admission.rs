@@ -95,10 +95,13 @@ struct Applicant<'a> {
     queued: bool,
 }
 
-pub async fn admit(engine: Arc<Engine>, mut seat: Seat, application: Application, reply: Reply) {
+pub async fn admit(engine: Arc<Engine>, mut seat: Seat, application: Application, wait: Duration, reply: Reply) {
     let Application { scope, mut ticket, queued } = application;
     seat.span = trace::begin(&seat.slot, &ticket.trace.context());
     ticket.trace = Carrier::of(seat.span.context());
+    if !wait.is_zero() {
+        tokio::time::sleep(wait).await;
+    }
     let mut applicant =
         Applicant { engine: &engine, seat: &seat, scope, ticket, reply: Some(reply), holds_extra_lock: false, queued };
     let decision = applicant.apply().with_context(seat.span.context().clone()).await;

@@ -6,6 +6,7 @@ mod catalog;
 mod conclude;
 mod feed;
 mod machine;
+mod pacing;
 mod prepare;
 mod recovery;
 mod registry;

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{Arc, atomic::Ordering},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use actix::prelude::*;
@@ -14,6 +14,7 @@ use super::{
     Engine, Feed, Steering,
     actor::mailbox::{Order, Respond, SteerTurn},
     admission::{self, Application, Proposal, Started},
+    pacing::Pacing,
     recovery,
     registry::{Registry, Seat, Token},
 };
@@ -33,6 +34,7 @@ pub struct Supervisor {
     arbiters: std::iter::Cycle<std::vec::IntoIter<ArbiterHandle>>,
     /// Each of a tenant's turns holds a clone.
     tallies: HashMap<TenantId, Arc<()>>,
+    pacing: Pacing,
 }
 
 #[derive(Clone)]
@@ -81,14 +83,20 @@ impl Supervisor {
         (self.turns.seats.token(), self.tallies.entry(tenant.clone()).or_default().clone())
     }
 
-    /// Among several tenants, the last tenth of the seats is for those that hold fewer than are free.
-    fn room_for(&self, tenant: &TenantId) -> Result<(), Refusal> {
-        let (free, engine) = (self.turns.room()?, &self.turns.engine);
+    /// Whether the node takes a turn, and how long that must wait.
+    fn consider(&mut self, Application { scope, queued, .. }: &Application) -> Result<Duration, Refusal> {
+        self.turns.readiness()?;
+        let (tenant, free, engine) = (scope.tenant(), self.turns.room()?, &self.turns.engine);
+        // Among several tenants, the last tenth of the seats is for those that hold fewer than are free.
         let held = || self.tallies.get(tenant).map_or(0, |tally| Arc::strong_count(tally) - 1);
         if free <= engine.config.node.max_turns / 10 && held() >= free && engine.tenants.count() > 1 {
             return Err(Code::Overloaded.because("This node keeps its last seats for other tenants (node.max_turns)."));
         }
-        Ok(())
+        // A queued turn was paced when it was asked for.
+        let wait = if *queued { Some(Duration::ZERO) } else { self.pacing.wait(tenant, Instant::now()) };
+        wait.ok_or_else(|| {
+            Code::Overloaded.because("The tenant starts turns too fast for a shared node (node.flood_rate).")
+        })
     }
 
     fn seat(&self, slot: Slot, journal: Journal, token: Token, ctx: &Context<Self>) -> Seat {
@@ -109,15 +117,16 @@ impl Handler<Start> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, Start { application, turn, arbiter, reply }: Start, ctx: &mut Context<Self>) {
-        if let Err(refusal) = self.turns.readiness().and_then(|()| self.room_for(application.scope.tenant())) {
-            return drop(reply.send(Err(refusal)));
-        }
+        let wait = match self.consider(&application) {
+            Ok(wait) => wait,
+            Err(refusal) => return drop(reply.send(Err(refusal))),
+        };
         let (tenant, thread) = (application.scope.tenant().clone(), application.ticket.request.thread_id.clone());
         let (token, slot) = (self.token(&tenant), Slot { tenant, thread, turn });
         let seat = self.seat(slot, self.turns.journal.borrow().clone(), token, ctx);
         let engine = self.turns.engine.clone();
         let arbiter = arbiter.unwrap_or_else(|| self.next_arbiter());
-        arbiter.spawn_fn(move || drop(actix::spawn(admission::admit(engine, seat, application, reply))));
+        arbiter.spawn_fn(move || drop(actix::spawn(admission::admit(engine, seat, application, wait, reply))));
     }
 }
 
@@ -177,10 +186,15 @@ pub struct Turns {
 impl Turns {
     /// Starts the supervisor on the current arbiter. `journal` changes when the node rejoins under a new id.
     pub fn start(engine: Arc<Engine>, journal: watch::Receiver<Journal>, arbiters: Vec<ArbiterHandle>) -> Self {
+        let pacing = Pacing::new(engine.config.node.flood_rate);
         let shared = Shared { engine, registry: Arc::default(), seats: TaskTracker::new(), journal };
-        let supervisor =
-            Supervisor { turns: shared.clone(), arbiters: arbiters.into_iter().cycle(), tallies: HashMap::new() }
-                .start();
+        let supervisor = Supervisor {
+            turns: shared.clone(),
+            arbiters: arbiters.into_iter().cycle(),
+            tallies: HashMap::new(),
+            pacing,
+        }
+        .start();
         Self { shared, supervisor }
     }
 

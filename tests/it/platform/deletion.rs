@@ -43,14 +43,19 @@ async fn deleting_a_user_leaves_the_bill_and_nothing_else_of_theirs() {
     set(node, json!({ "userLimits": { "turnsPerMinute": 100 } })).await.expect(200);
     let (ann, bob) = (api.token_for("ann@example.com").await, api.token_for("bob").await);
     let namesake = node.tenant("other").await.token_for("ann@example.com").await;
-    let mut streams = scatter(&ann, "a", "anns-secret").await;
+    let [mut running, mut queued] = scatter(&ann, "a", "anns-secret").await;
     let _kept = (scatter(&bob, "b", "bobs-secret").await, scatter(&namesake, "a", "another-secret").await);
 
     for _ in 0..2 {
         assert_eq!(delete(&api.at(&other), "/api/users/ann@example.com").await.expect(200), json!({ "done": true }));
     }
-    for stream in &mut streams {
-        assert_eq!(stream.finish().await, "cancelled");
+    assert_eq!(running.finish().await, "cancelled");
+    // Its log may be deleted before it is read. Then it breaks, and otherwise it must end with the status.
+    while let Ok(line) = queued.try_next().await {
+        if line.is_none() {
+            assert_eq!(queued.finish().await, "cancelled");
+            break;
+        }
     }
     until_gone(database, "anns-secret").await;
     assert_eq!(ann.get("/api/threads").await.expect(200)["total"], 0);

@@ -17,8 +17,20 @@ async fn a_flood_leaves_a_nodes_last_seats_to_others() {
 }
 
 #[actix_web::test]
+async fn a_flood_is_slowed_once_another_tenant_uses_the_node() {
+    let World { api, node, .. } = &World::with("[node]\nflood_rate = 1").await;
+    let quiet = node.tenant("quiet").await;
+    let flood = async |round: u8| join_all((0..60).map(async |n| propose(api, &format!("{round}-{n}")).await)).await;
+    assert!(flood(0).await.iter().all(|reply| reply.status == 202));
+    propose(&quiet, "t").await.expect(202);
+    let (admitted, mut refused): (Vec<_>, Vec<_>) = flood(1).await.into_iter().partition(|reply| reply.status == 202);
+    assert!(!admitted.is_empty());
+    assert!(refused.remove(0).refused(503, "OVERLOADED").contains("node.flood_rate"));
+}
+
+#[actix_web::test]
 async fn a_flush_takes_only_a_share_of_a_flood() {
-    let World { api, node, database, .. } = &World::start().await;
+    let World { api, node, database, .. } = &World::with("[node]\nflood_rate = 1000000").await;
     propose(&node.tenant("quiet").await, "t").await.expect(202);
     // Each flush takes long enough for a backlog to form behind it.
     let slow =

@@ -19,7 +19,6 @@ export function running(api, { signal, ownTenant }) {
       ['Thread', ({ threadId }) => clipped(threadId)],
       ['Node', ({ nodeId }) => mono(nodeId?.toString())],
       ['State', state],
-      ['Adoptions', ({ adoptions }) => count(adoptions), 'number'],
       ['Running for', ({ startedAt }) => duration(Date.now() - Date.parse(startedAt)), 'number'],
     ])
     const none = empty('pulse', 'Nothing is running', 'A turn appears here as soon as it is admitted.')
@@ -29,7 +28,8 @@ export function running(api, { signal, ownTenant }) {
 }
 
 /** @param {RunningTurn} turn */
-function state({ cancelling, nodeId }) {
+function state({ adoptions, cancelling, nodeId }) {
   if (nodeId === null) return badge('awaits adoption', 'warning')
-  return badge(cancelling ? 'cancelling' : 'running')
+  if (cancelling) return badge('cancelling')
+  return adoptions > 0 ? badge(`adopted ${count(adoptions)}×`, 'warning') : badge('running')
 }

@@ -37,11 +37,10 @@ export function tenant(api, { id = '', signal, session }) {
   }
   const view = loader({ signal }, read, ([found, live]) => [
     stats([
-      ['Status', statusBadge(found)],
+      ['Status', statusBadge(found), `Created ${fromNow(found.createdAt)}`],
       ['Running turns', count(found.runningTurns)],
       ['Models', found.models?.join(', ') ?? 'All'],
       ['Keeps idle threads', span(found.retention?.threadSeconds)],
-      ['Created', fromNow(found.createdAt)],
     ]),
     ...(live ? [keysCard(live.keys, change, session), limitsCard(found, change), accessCard(found, change)] : []),
   ])

@@ -75,14 +75,17 @@ test('an API server takes the chart strictly, under the restricted pod security 
     const api = await startTurnd(t, { config })
     assert.equal((await api.turn({ threadId: 't', content: 'Hi' })).receipt.status, 'complete')
   }
+  const misspelt = (await render(t, 'turnd', {})).replace('enableServiceLinks', 'enableServiceLink')
+  await assert.rejects(apply(misspelt), /unknown field/)
+
+  await assert.rejects(apply(await render(t, 'agents', { agents: { enabled: true } })), /violate PodSecurity "restricted/)
+  await kubectl(['label', '--overwrite', 'namespace', 'chat', 'pod-security.kubernetes.io/enforce=privileged'])
   for (const volume of [{}, { persistentVolumeClaim: { claimName: 'workspaces' } }]) {
     const { items } = await apply(await render(t, 'agents', { agents: { enabled: true, volume } }))
     const { spec } = items.find(({ kind }: Json) => kind === 'Deployment').spec.template
     const needed = { hostUsers: false, containers: [{ securityContext: { procMount: 'Unmasked' } }] }
     assert.partialDeepStrictEqual(spec, { ...needed, volumes: [{ name: 'agents', ...volume }] })
   }
-  const misspelt = (await render(t, 'turnd', {})).replace('enableServiceLinks', 'enableServiceLink')
-  await assert.rejects(apply(misspelt), /unknown field/)
 })
 
 test('the chart names what is wrong with its values', async (t) => {

@@ -65,7 +65,7 @@ pub struct Compaction {
 #[serde(rename_all = "camelCase")]
 pub struct NewGoal {
     objective: String,
-    /// The tokens after which the agent stops.
+    /// The tokens after which the agent is told to wrap up.
     #[schema(value_type = Option<u32>, minimum = 1)]
     token_budget: Option<NonZeroU32>,
     #[serde(flatten)]

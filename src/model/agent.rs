@@ -20,7 +20,7 @@ pub enum AgentCommand {
     },
     /// Take the turn's prompt as an objective, and work until it is met.
     SetGoal {
-        /// The tokens after which the agent stops.
+        /// The tokens after which the agent is told to wrap up.
         token_budget: Option<std::num::NonZeroU32>,
     },
     /// Go on with a paused goal.

@@ -82,6 +82,10 @@ impl<'a> Attempt<'a> {
         if self.goal.is_none() && matches!(self.command, Some(AgentCommand::ResumeGoal | AgentCommand::DropGoal)) {
             return Err(failure(ErrorKind::Fatal, "NO_GOAL", "The thread has no unfinished goal."));
         }
+        let is_spent = self.goal.as_ref().is_some_and(|goal| goal.status == GoalStatus::BudgetLimited);
+        if is_spent && self.command == Some(AgentCommand::ResumeGoal) {
+            return Err(failure(ErrorKind::Fatal, "NO_GOAL", "The goal has spent its tokenBudget. Set a new one."));
+        }
         let found = tokio::select! {
             found = self.find_session(level) => found?,
             () = job.outputs.closed() => return Ok(()),

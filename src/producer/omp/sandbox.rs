@@ -16,6 +16,12 @@ pub const GATEWAY_PORT: u16 = 42200;
 pub const SOCKET: &str = "model.sock";
 /// The files in `run` that omp looks for in its home.
 pub const SETTINGS: [&str; 2] = ["config.yml", "models.yml"];
+/// The files in `run` that stand in for the host's `/etc`. Many tools fail without a user's name or `localhost`.
+pub const ETC: [(&str, &str); 3] = [
+    ("passwd", "agent:x:1000:1000:agent:/home/agent:/bin/sh\n"),
+    ("group", "agent:x:1000:\n"),
+    ("hosts", "127.0.0.1 localhost agent\n"),
+];
 
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// What programs need to run. `/etc` as a whole would show the host's secrets.
@@ -53,6 +59,9 @@ impl Setup {
         }
         for name in SETTINGS {
             command.arg("--ro-bind").arg(folder.path.join("run").join(name)).arg(home.join(".omp/agent").join(name));
+        }
+        for (name, _) in ETC {
+            command.arg("--ro-bind").arg(folder.path.join("run").join(name)).arg(Path::new("/etc").join(name));
         }
         // omp speaks only TCP. Should the host run short of memory, the kernel picks the agent and not turnd.
         let script = format!(

@@ -17,7 +17,7 @@ use super::{
     gateway::Gateway,
     memory::Memory,
     process::Process,
-    sandbox::{GATEWAY_PORT, SETTINGS, SOCKET},
+    sandbox::{ETC, GATEWAY_PORT, SETTINGS, SOCKET},
 };
 use crate::{config::Approval, model::json, producer::provider::Dialect};
 
@@ -82,6 +82,7 @@ impl Session {
             // JSON is YAML, and needs no rules of its own for quoting.
             folder.write(&format!("{settings}/{name}"), &json::to_vec(&content))?;
         }
+        ETC.iter().try_for_each(|(name, content)| folder.write(&format!("run/{name}"), content.as_bytes()))?;
         let sessions = setup.seen(folder, "sessions");
         let approval = match setup.config.approval {
             Approval::Never => "yolo",

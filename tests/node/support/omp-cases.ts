@@ -161,7 +161,7 @@ export const ompCases = (agentOf: (t: TestContext) => Agent | Promise<Agent>) =>
       assert.equal((await turn.until('turn_status')).status, 'complete')
       assert.equal(textOf(turn.log), 'In English.En français.')
       assert.ok(model.requests[1].raw.includes('Use French.') && !model.requests[1].raw.includes('Then this.'))
-      await t.waitFor(async () => assert.equal((await api.receipt(turnId)).finalText, 'Next.'), PATIENT)
+      await t.waitFor(async () => assert.partialDeepStrictEqual(await api.receipt(turnId), { status: 'complete', finalText: 'Next.' }), PATIENT)
     })
 
     await t.test('stops on a cancel, bills the cut reply, and goes on afterwards', async () => {
@@ -233,6 +233,15 @@ export const ompCases = (agentOf: (t: TestContext) => Agent | Promise<Agent>) =>
       await assert.rejects(api.post('/api/threads/d/goal', { objective: 'Mine.' }, { 'x-user-id': 'stranger' }), /404/)
     })
 
+    await t.test('refuses to resume a goal whose budget is spent, and drops it', async () => {
+      model.script(bash('true'), { text: 'Out of tokens.' })
+      assert.equal((await command('d/goal', { objective: 'Paint the shed.', tokenBudget: 50 })).at(-1)!.status, 'complete')
+      assert.equal((await goalOf('d')).status, 'budget-limited')
+      assert.match(ofType(await command('d/goal/resume'), 'error')[0].data.message, /spent its tokenBudget/)
+      await command('d/goal/drop')
+      assert.equal((await goalOf('d')).status, 'dropped')
+    })
+
     await t.test('asks before a command and with a form, while another thread finds the pool full', async () => {
       const html = '<form><label><input type="radio" name="ship" value="today">Today</label><label><input type="radio" name="ship" value="later">Later</label></form>'
       model.script(bash('touch allowed.txt'), bash('touch refused.txt'), { tool: ['ask', { html }] }, { text: 'Done.' })
@@ -270,6 +279,10 @@ export const ompCases = (agentOf: (t: TestContext) => Agent | Promise<Agent>) =>
         assert.match(seen, /HOME=\/home\/agent/)
         assert.doesNotMatch(seen, new RegExp(`${PROVIDER_KEY}|TURND_DATABASE_URL|TURND_ADMIN_KEY|plum-pudding|api_key_env|reached`))
         assert.equal(seen.match(/unreachable/g)!.length, 3)
+      })
+
+      await t.test('gives the tools a user and a localhost', async () => {
+        assert.match(await shell('d', '/usr/bin/id -un; getent hosts localhost'), /^agent\n127\.0\.0\.1/)
       })
 
       await t.test('ends all that a tool has started on a cancel, and keeps its memory', async () => {

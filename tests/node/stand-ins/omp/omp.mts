@@ -134,6 +134,7 @@ async function work(signal: AbortSignal) {
     prompts.push(...heard)
     const { call, error } = await reply(signal)
     const next = models[models.indexOf(model) + 1]
+    if (session.goal?.status === 'active' && session.goal.tokenBudget < 100) setGoal({ status: 'budget-limited' })
     if (call && !error) await runTool(call, signal)
     if (signal.aborted) status = 'aborted'
     else if (error && (error.isRefusal ? !next : attempt === 2)) status = 'error'

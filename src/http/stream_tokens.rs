@@ -60,6 +60,8 @@ struct Claims {
     user: Option<UserId>,
     /// The key behind the credential that asked for it, with which it dies.
     key: Option<String>,
+    /// When its thread was made. Once that is deleted, another user may take its id.
+    made: Option<Timestamp>,
 }
 
 /// Names a turn or a thread.
@@ -96,17 +98,19 @@ pub async fn issue(access: Access, body: Body<StreamOrder>) -> Typed<StreamToken
     }
     let scope = access.scope(Intent::Replay, stream.subject()).await?;
     let cluster = &access.app.cluster;
-    let path = match &stream {
+    let (path, made) = match &stream {
         Stream::Turn(turn) => {
             cluster.subscribe(&scope, *turn, 0).await?;
-            format!("/api/chat/replay/{turn}")
+            (format!("/api/chat/replay/{turn}"), None)
         }
         Stream::Thread(thread) => {
-            cluster.running(&scope, thread).await?;
-            format!("/api/threads/{}/stream", utf8_percent_encode(thread.as_str(), NON_ALPHANUMERIC))
+            let found = cluster.store().thread(&scope, thread).await?.ok_or_else(|| Refusal::not_found("thread"))?;
+            let id = utf8_percent_encode(thread.as_str(), NON_ALPHANUMERIC);
+            (format!("/api/threads/{id}/stream"), Some(found.created_at))
         }
     };
-    let claims = Claims { stream, tenant: scope.tenant().clone(), user: scope.user().cloned(), key: access.issuer() };
+    let claims =
+        Claims { stream, tenant: scope.tenant().clone(), user: scope.user().cloned(), key: access.issuer(), made };
     let (token, expires_at) = cluster.tokens.issue(AUDIENCE, claims, Duration::from_secs(seconds));
     Ok(Json(StreamToken { url: format!("{path}?token={token}"), token, expires_at }))
 }
@@ -150,11 +154,17 @@ async fn admit<T: Clone + Into<Stream>>(http: &HttpRequest, id: Result<Id<T>, Re
     let app = app_of(http);
     let refused = || Code::Unauthenticated.because("The URL's token has expired, or is not one for this stream.");
     let claims = app.cluster.tokens.verify::<Claims>(AUDIENCE, &token).filter(|claims| claims.stream == stream);
-    let Claims { tenant, user, key, .. } = claims.ok_or_else(refused)?;
+    let Claims { tenant, user, key, made, .. } = claims.ok_or_else(refused)?;
     let pass = match key {
         Some(key) => app.engine().tenants.by_key(&key, None).await?.map(|(_, pass)| pass),
         None => app.engine().tenants.by_id(&tenant).await?,
     };
     http.extensions_mut().insert(pass.ok_or_else(refused)?);
-    Ok((Scope::authenticated(tenant, user), id))
+    let scope = Scope::authenticated(tenant, user);
+    if let Stream::Thread(thread) = &stream
+        && app.cluster.store().thread(&scope, thread).await?.map(|thread| thread.created_at) != made
+    {
+        return Err(Refusal::not_found("thread"));
+    }
+    Ok((scope, id))
 }

@@ -1,13 +1,13 @@
 //! Identifiers. Each has its own type, and one that came from outside exists only once it is valid.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{convert::identity, fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 macro_rules! text_id {
-    ($(#[$doc:meta])* $name:ident, $max:literal, $allowed:expr, $rule:literal) => {
+    ($(#[$doc:meta])* $name:ident, $max:literal, $tidy:expr, $allowed:expr, $rule:literal) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
         #[serde(try_from = "String")]
@@ -25,8 +25,8 @@ macro_rules! text_id {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                let text = text.trim();
-                if (1..=$max).contains(&text.chars().count()) && text.chars().all($allowed) {
+                let text = $tidy(text);
+                if (1..=$max).contains(&text.chars().count()) && text.trim() == text && text.chars().all($allowed) {
                     Ok(Self(text.into()))
                 } else {
                     Err(format!("must have 1 to {} characters, {}", $max, $rule))
@@ -50,10 +50,12 @@ macro_rules! text_id {
     };
 }
 
+// An id that says who is calling is never trimmed, or whoever could choose the name "ann " would be ann.
 text_id!(
     /// A customer of the platform. It has no colon, so that an execution id splits in one way only.
     TenantId,
     64,
+    identity,
     |c| c.is_ascii_alphanumeric() || "._-".contains(c),
     "each of A-Z a-z 0-9 . _ -"
 );
@@ -61,13 +63,15 @@ text_id!(
     /// A person within a tenant, named by the product.
     UserId,
     256,
+    identity,
     |c| !c.is_control(),
-    "none of them a control character"
+    "with no control character and no white space at either end"
 );
 text_id!(
     /// A conversation within a tenant, named by the client.
     ThreadId,
     256,
+    str::trim,
     |c| !c.is_control(),
     "none of them a control character"
 );
@@ -75,6 +79,7 @@ text_id!(
     /// The client's idempotency key: the `turnId` of a request.
     ClientKey,
     160,
+    str::trim,
     |c| c.is_ascii_alphanumeric() || ":_-".contains(c),
     "each of A-Z a-z 0-9 : _ -"
 );

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::{World, assert_has};
+use crate::support::{Api, World, assert_has};
 
 #[actix_web::test]
 async fn an_import_is_safe_to_repeat_and_its_thread_goes_on() {
@@ -86,4 +86,35 @@ async fn only_its_owner_replays_a_turn_or_changes_its_thread() {
     for stranger in &strangers {
         stranger.get(&replay).await.refused(404, "NOT_FOUND");
     }
+}
+
+#[actix_web::test]
+async fn a_padded_id_does_not_pass_for_another_user_or_tenant() {
+    let World { api, product, .. } = &World::with("[hooks]\nauthorize = \"{product}/authorize\"").await;
+    let visitor = Api::new(&api.url, "");
+    for pad in [" ", "\u{a0}", "\u{3000}"] {
+        let (user, tenant) = (format!("ann{pad}"), format!("{pad}acme"));
+        let why = api.post("/api/tokens", json!({ "userId": user })).await.refused(400, "INVALID_REQUEST");
+        assert!(why.contains("white space"), "{why}");
+        for (tenant, user) in [("acme", &*user), (&*tenant, "ann")] {
+            product.always("/authorize", json!({ "ok": true, "tenantId": tenant, "userId": user }));
+            visitor.get("/api/me").await.refused(503, "HOOK_FAILED");
+        }
+    }
+    product.always("/authorize", json!({ "ok": true, "tenantId": "acme", "userId": "ann lee" }));
+    assert_has(&visitor.get("/api/me").await.expect(200), json!({ "tenantId": "acme", "userId": "ann lee" }));
+}
+
+#[actix_web::test]
+async fn a_threads_stream_token_does_not_open_a_later_thread_of_that_id() {
+    let World { api, .. } = &World::start().await;
+    let make = async |user| api.with_header("x-user-id", user).post("/api/threads", json!({ "id": "t" })).await;
+    make("ann").await.expect(200);
+    let issued = api.post("/api/stream-tokens", json!({ "threadId": "t" })).await.expect(200);
+    let browser = Api::new(&api.url, "");
+    let open = async || browser.request(Method::GET, issued["url"].as_str().unwrap()).send().await.unwrap().status();
+    assert_eq!(open().await, 200);
+    api.call(Method::DELETE, "/api/threads/t", None).await.expect(200);
+    make("bob").await.expect(200);
+    assert_eq!(open().await, 404);
 }

@@ -46,6 +46,8 @@ impl Cluster {
             {
                 return Ok(Started::Existing(turn));
             }
+            // It could wait for the month to end, and an interrupt would have cancelled the running turn for nothing.
+            self.store().over_quota(scope, &request.thread_id, true).await?.map_or(Ok(()), Err)?;
             let (turn, urgent) = (TurnId::generate(), request.if_busy == IfBusy::Interrupt);
             match self.store().enqueue(scope, turn, &proposal.clone().into_ticket(), urgent, most).await? {
                 Enqueued::Yes => {
@@ -78,6 +80,11 @@ impl Cluster {
         if heard && let Some(key) = &request.turn_id {
             let slot = Slot { tenant: scope.tenant().clone(), thread: request.thread_id.clone(), turn };
             self.store().remember_steering(&slot, key, &request.fingerprint()).await?;
+            // A twin that the producer declined may be queued. With its key taken it could never start, nor any after it.
+            let queue = self.store().queue(scope, &slot.thread).await?;
+            if let Some(twin) = queue.iter().find(|waiting| waiting.ticket.request.turn_id == request.turn_id) {
+                self.withdraw(scope, twin.slot.turn).await?;
+            }
         }
         Ok(heard.then_some(turn))
     }

@@ -7,12 +7,19 @@ use crate::model::{Code, Refusal, Scope, TenantId, ThreadId};
 
 impl Store {
     /// Why the scope may start no turn on this thread now. Of several limits, it names the one that lasts longest.
-    pub(crate) async fn over_quota(&self, scope: &Scope, thread: &ThreadId) -> Result<Option<Refusal>, StoreError> {
+    /// For a turn that `waits` in a queue, running turns do not count, since the one before it makes room.
+    pub(crate) async fn over_quota(
+        &self,
+        scope: &Scope,
+        thread: &ThreadId,
+        waits: bool,
+    ) -> Result<Option<Refusal>, StoreError> {
         let sql = "SELECT setting, allowed::text, date_part('epoch', frees_at - now()) FROM (
                        SELECT * FROM turnd_room($1, NULL) UNION ALL
                        SELECT room.* FROM turnd_payer($1, $3, $2) payer, turnd_room($1, payer) room WHERE payer IS NOT NULL
-                   ) limits WHERE room <= 0 ORDER BY frees_at DESC LIMIT 1";
-        Ok(self.query_opt(sql, &[scope.tenant(), &scope.user(), thread]).await?.map(|row| {
+                   ) limits WHERE room <= 0 AND NOT ($4 AND setting LIKE '%.concurrentTurns')
+                   ORDER BY frees_at DESC LIMIT 1";
+        Ok(self.query_opt(sql, &[scope.tenant(), &scope.user(), thread, &waits]).await?.map(|row| {
             match row.get::<_, &str>(0) {
                 "status" => Refusal::suspended(),
                 setting => Refusal {

@@ -152,7 +152,8 @@ impl Applicant<'_> {
                 ThreadState { keyed, .. } => keyed,
             };
             if tried > 0 {
-                let over = Box::pin(self.engine.store.over_quota(&self.scope, &self.ticket.request.thread_id)).await?;
+                let thread = &self.ticket.request.thread_id;
+                let over = Box::pin(self.engine.store.over_quota(&self.scope, thread, false)).await?;
                 over.map_or(Ok(()), Err)?;
             }
             self.take_extra_lock().await?;

@@ -3,10 +3,14 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::{Api, World, api::Stream, assert_has};
+use crate::support::{Api, World, api::Stream, assert_has, product::Call};
 
 fn message(if_busy: &str, content: &str) -> Value {
     json!({ "threadId": "t", "content": content, "ifBusy": if_busy, "turnId": content })
+}
+
+fn pass(gate: Call) {
+    gate.reply(200, json!({ "proceed": true }));
 }
 
 async fn contents(api: &Api) -> Vec<Value> {
@@ -125,6 +129,30 @@ async fn steering_passes_the_gate_and_is_queued_if_the_producer_does_not_take_it
     call.done();
     later.finish().await;
     assert_eq!(later.text(), "You said: blue");
+}
+
+#[actix_web::test]
+async fn a_steering_message_that_is_declined_and_then_taken_does_not_block_the_queue() {
+    let World { api, product, .. } = &World::with("[hooks]\ncontext_gate = \"{product}/gate\"").await;
+    let (mut first, ()) = tokio::join!(api.say("t", "go"), async { pass(product.next("/gate").await) });
+    let call = product.turn().await;
+    let send = || {
+        let api = api.clone();
+        actix_web::rt::spawn(async move { api.chat(message("steer", "blue")).await })
+    };
+    let (early, early_gate) = (send(), product.next("/gate").await);
+    let (late, late_gate) = (send(), product.next("/gate").await);
+    pass(early_gate);
+    product.next("/control").await.reply(409, json!({}));
+    let mut declined = early.await.unwrap();
+    pass(late_gate);
+    product.next("/control").await.reply(200, json!({}));
+    assert_eq!(late.await.unwrap().turn, first.turn);
+
+    assert_eq!(declined.finish().await, "cancelled");
+    call.text("Blue").done();
+    first.finish().await;
+    assert_has(&api.get("/api/threads/t/queue").await.expect(200), json!({ "running": null, "queued": [] }));
 }
 
 #[actix_web::test]

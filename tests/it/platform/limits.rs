@@ -78,6 +78,27 @@ async fn a_budget_counts_what_was_used_before_it_was_set() {
 }
 
 #[actix_web::test]
+async fn past_a_budget_or_a_rate_nothing_is_queued_or_interrupted() {
+    let World { api, product, node, database } = &World::start().await;
+    let (mut first, call) = (api.say("t", "First").await, product.turn().await);
+    let message = |if_busy| json!({ "threadId": "t", "content": "Second", "ifBusy": if_busy });
+    for name in ["tokensPerDay", "costUsdPerMonth", "turnsPerMinute"] {
+        set(node, json!({ "limits": null })).await.expect(200);
+        set(node, json!({ "limits": { name: 0 } })).await.expect(200);
+        for if_busy in ["queue", "interrupt"] {
+            over(api.post("/api/chat", message(if_busy)).await, &format!("limits.{name}"));
+        }
+    }
+    assert_eq!(database.count("queue").await, 0);
+
+    set(node, json!({ "limits": { "turnsPerMinute": null, "concurrentTurns": 1 } })).await.expect(200);
+    let mut second = api.chat(message("queue")).await;
+    product.echo();
+    call.text("Hello").done();
+    assert_eq!([first.finish().await, second.finish().await], ["complete"; 2]);
+}
+
+#[actix_web::test]
 async fn a_queued_turn_waits_for_room() {
     let World { api, product, node, database } = &World::start().await;
     let (mut first, call) = (api.say("t", "First").await, product.turn().await);

@@ -285,7 +285,7 @@ impl TurnRequest {
             &self.mentions,
             &self.edit,
             &self.regenerate,
-            self.extra.get(AgentCommand::KEY),
+            [AgentCommand::KEY, "attachments"].map(|key| self.extra.get(key)),
         );
         digest(&SHA256, &super::json::to_vec(&said)).as_ref().to_vec()
     }

@@ -124,6 +124,9 @@ async fn a_repeated_turn_id_streams_the_same_run_and_bills_once() {
     let World { api, product, database, .. } = &World::start().await;
     let (mut first, mut during) = tokio::join!(api.chat(keyed("go")), api.chat(keyed("go")));
     api.post("/api/chat", keyed("other")).await.refused(409, "TURN_ID_REUSED");
+    let mut attached = keyed("go");
+    attached["attachments"] = json!([{ "path": "report.pdf" }]);
+    api.post("/api/chat", attached).await.refused(409, "TURN_ID_REUSED");
     product.turn().await.text("once").done();
     first.finish().await;
     during.finish().await;

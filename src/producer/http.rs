@@ -38,7 +38,7 @@ impl Http {
         Ok(Self {
             config: config.clone(),
             signer: Signer::from_config(&all.hooks)?,
-            upstream: Upstream::new(all.limits.event_bytes, config.url.password().map(Into::into)),
+            upstream: Upstream::new(all.limits.event_bytes, upstream::secrets_in(&config.url, [])),
             control_timeout: all.hooks.timeout,
         })
     }

@@ -23,9 +23,6 @@ use crate::{
     telemetry::propagate,
 };
 
-/// A header's or a query's value of this length may be a key. A shorter one would match ordinary words.
-const SHORTEST_SECRET: usize = 8;
-
 /// What a dialect's endpoint has unless the settings say otherwise.
 pub struct Defaults {
     pub base_url: &'static str,
@@ -73,8 +70,7 @@ impl Endpoint {
         let key_env = config.api_key_env.as_deref().or(config.base_url.is_none().then_some(defaults.api_key_env));
         let key = key_env.map(|name| config::secret_from_env(&format!("{table}.api_key_env"), name)).transpose()?;
         let headers = headers(table, config, defaults, key.as_deref())?;
-        let values = base.query_pairs().map(|(_, value)| value.into_owned()).chain(config.headers.values().cloned());
-        let secrets = values.filter(|value| value.len() >= SHORTEST_SECRET).chain(base.password().map(Into::into));
+        let secrets = upstream::secrets_in(&base, config.headers.values().cloned());
         Ok(Arc::new(Self {
             table: table.into(),
             url: url_of(defaults.route),

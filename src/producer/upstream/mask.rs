@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use regex::bytes::{Regex, RegexBuilder};
 
 const MASK: &str = "[hidden]";
+/// A header's or a query's value of this length may be a key. A shorter one would match ordinary words.
+const SHORTEST_SECRET: usize = 8;
 const SHOWN_BYTES: usize = 1000;
 /// Masking comes before the cut, which could leave too little of a key to recognise it by.
 const SCANNED_BYTES: usize = 16 * SHOWN_BYTES;
@@ -53,6 +55,13 @@ pub fn is_name(text: &str) -> bool {
 pub fn for_users(text: &str) -> String {
     let text = &text[..text.floor_char_boundary(SCANNED_BYTES)];
     shorten(&hide(&KEYS, &hide(&ADDRESSES, text)))
+}
+
+/// What may be a key in a URL and in the values of headers. A query counts both as it is sent and decoded.
+pub fn secrets_in(url: &url::Url, headers: impl IntoIterator<Item = String>) -> Vec<String> {
+    let sent = url.query().unwrap_or_default().split('&').filter_map(|pair| Some(pair.split_once('=')?.1.into()));
+    let values = sent.chain(url.query_pairs().map(|(_, value)| value.into_owned())).chain(headers);
+    values.filter(|value| value.len() >= SHORTEST_SECRET).chain(url.password().map(Into::into)).collect()
 }
 
 /// An upstream's words, fit for one line of the log. Addresses stay, since the operator needs them.

@@ -24,6 +24,7 @@ use tokio::time::{Sleep, sleep, timeout};
 use url::Url;
 
 use self::framing::Framer;
+pub(super) use self::mask::secrets_in;
 pub use self::{
     failure::{malformed, reported},
     framing::{Format, Frame},

@@ -96,6 +96,16 @@ async fn a_body_goes_only_to_the_operator_bounded_and_without_keys() {
 }
 
 #[tokio::test]
+async fn a_key_in_the_query_is_masked_where_a_body_quotes_it() {
+    for (kind, key) in [("http", "url"), ("openai", "base_url")] {
+        let upstream = Upstream::start([Script::status(404, "No /?code=open%2Fsesame, nor open/sesame")]).await;
+        let table = format!("kind = '{kind}'\n{key} = '{}/?code=open%2Fsesame'", upstream.url());
+        let run = Run::of(producer(&table).produce(call("hi"))).await;
+        assert_eq!(run.error().detail.as_deref(), Some("HTTP 404: No /?code=[hidden], nor [hidden]"));
+    }
+}
+
+#[tokio::test]
 async fn a_redirect_is_not_followed() {
     let upstream = Upstream::start([Script::status(307, "").header("location", "/elsewhere")]).await;
     let run = Run::of(producer(&upstream.table("openai")).produce(call("hi"))).await;

@@ -80,7 +80,7 @@ impl Cluster {
         if heard && let Some(key) = &request.turn_id {
             let slot = Slot { tenant: scope.tenant().clone(), thread: request.thread_id.clone(), turn };
             self.store().remember_steering(&slot, key, &request.fingerprint()).await?;
-            // A twin that the producer declined may be queued. With its key taken it could never start, nor any after it.
+            // A twin that was declined may be queued. With its key taken it could never start, nor any after it.
             let queue = self.store().queue(scope, &slot.thread).await?;
             if let Some(twin) = queue.iter().find(|waiting| waiting.ticket.request.turn_id == request.turn_id) {
                 self.withdraw(scope, twin.slot.turn).await?;

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use super::Cluster;
-use crate::model::{Code, Message, Refusal, Scope, ThreadId, TurnId};
-use crate::turn::turn_info;
+use crate::{
+    model::{Code, Refusal, Scope, ThreadId, TurnId},
+    store::messages::{Branch, Position},
+    turn::turn_info,
+};
 
 impl Cluster {
     /// The running turn of a thread that exists.
@@ -28,21 +31,34 @@ impl Cluster {
         })
     }
 
-    /// The active branch, oldest first, with the running turn's draft.
-    pub async fn messages(&self, scope: &Scope, thread: &ThreadId) -> Result<Vec<Message>, Refusal> {
+    /// As much of a branch as one response holds: the active one, or the one that ends at `tip`.
+    pub async fn transcript(&self, scope: &Scope, thread: &ThreadId, tip: Option<Position>) -> Result<Branch, Refusal> {
+        Ok(self.store().branch(scope, thread, tip, self.turns.engine().config.limits.transcript_bytes).await?)
+    }
+
+    /// What leads up to the message `id`.
+    pub async fn messages_before(&self, scope: &Scope, thread: &ThreadId, id: &str) -> Result<Branch, Refusal> {
+        match self.store().message(scope, thread, id).await?.ok_or_else(|| Refusal::not_found("message"))?.parent {
+            Some(parent) => self.transcript(scope, thread, Some(parent)).await,
+            None => Ok(Branch::default()),
+        }
+    }
+
+    /// The active branch, with the running turn's draft.
+    pub async fn messages(&self, scope: &Scope, thread: &ThreadId) -> Result<Branch, Refusal> {
         // The draft comes first: if its turn settles meanwhile, the stored answer is read after it.
         let draft = match self.store().running(scope, thread).await? {
             Some(turn) => self.turns.draft(scope, turn).await?.and_then(|draft| draft.message),
             None => None,
         };
-        let mut messages = self.store().branch(scope, thread, None, usize::MAX).await?.messages;
+        let Branch { mut messages, unread } = self.transcript(scope, thread, None).await?;
         if let Some(mut draft) = draft.filter(|draft| messages.iter().all(|stored| stored.turn_id != draft.turn_id)) {
             // The answer of an earlier run of the same turn.
             messages.pop_if(|stored| stored.id == draft.id);
             draft.parent_id = messages.last().map(|parent| parent.id.clone());
             messages.push(draft);
         }
-        Ok(messages)
+        Ok(Branch { messages, unread })
     }
 
     /// Cancels the thread's turns, so that they are still settled and billed, and then deletes the thread.

@@ -146,6 +146,8 @@ pub struct Limits {
     #[serde(deserialize_with = "values::size")]
     pub history_bytes: usize,
     #[serde(deserialize_with = "values::size")]
+    pub transcript_bytes: usize,
+    #[serde(deserialize_with = "values::size")]
     pub event_bytes: usize,
     #[serde(deserialize_with = "values::size")]
     pub turn_bytes: usize,
@@ -163,6 +165,7 @@ impl Default for Limits {
             inline_url_bytes: 1_000_000,
             file_bytes: 8 * MIB,
             history_bytes: 32 * MIB,
+            transcript_bytes: 128 * MIB,
             // With its `seq`, a line stays under the 4 MiB that agent-app's strict reader takes.
             event_bytes: 4_000_000,
             turn_bytes: 64 * MIB,

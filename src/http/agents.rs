@@ -109,7 +109,7 @@ pub async fn drop_goal(http: HttpRequest, access: Access, Id(thread): Id<ThreadI
 
 pub async fn goal(access: Access, Id(thread): Id<ThreadId>) -> Typed<LatestGoal> {
     let scope = existing(&access, &thread).await?;
-    Ok(Json(LatestGoal { goal: latest_goal(&access.app.cluster.messages(&scope, &thread).await?) }))
+    Ok(Json(LatestGoal { goal: latest_goal(&access.app.cluster.messages(&scope, &thread).await?.messages) }))
 }
 
 /// Refuses a thread that is missing, since a turn would make it.

@@ -183,7 +183,7 @@ pub struct UiMessages {
 /// The stored messages, for `useChat` to begin with. A running turn's answer comes by resuming.
 pub async fn messages(access: Access, Id(thread): Id<ThreadId>) -> Typed<UiMessages> {
     let scope = access.scope(Intent::Threads, Subject::Thread(&thread)).await?;
-    let stored = access.app.cluster.store().branch(&scope, &thread, None, usize::MAX).await?.messages;
+    let stored = access.app.cluster.transcript(&scope, &thread, None).await?.messages;
     let messages: Vec<_> = stored.iter().filter(|it| it.role != Role::Tool).map(wire::ai_sdk::message).collect();
     Ok(Json(UiMessages { messages }))
 }

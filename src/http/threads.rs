@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::{
     access::{Access, Subject},
@@ -160,14 +160,31 @@ pub async fn remove(access: Access, Id(id): Id<ThreadId>) -> Typed<Done> {
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Transcript {
     thread: Thread,
     messages: Vec<Message>,
+    /// How many older ones did not fit `limits.transcript_bytes`.
+    omitted_messages: usize,
 }
 
-pub async fn messages(access: Access, Id(id): Id<ThreadId>) -> Typed<Transcript> {
+#[derive(Deserialize, IntoParams)]
+pub struct Earlier {
+    /// The id of a message. Those that lead up to it are listed.
+    before: Option<String>,
+}
+
+pub async fn messages(
+    access: Access,
+    Id(id): Id<ThreadId>,
+    Query(Earlier { before }): Query<Earlier>,
+) -> Typed<Transcript> {
     let scope = access.scope(Intent::Threads, Subject::Thread(&id)).await?;
     let cluster = &access.app.cluster;
     let thread = found(cluster.store().thread(&scope, &id).await?)?;
-    Ok(Json(Transcript { thread, messages: cluster.messages(&scope, &id).await? }))
+    let branch = match before {
+        Some(message) => cluster.messages_before(&scope, &id, &message).await?,
+        None => cluster.messages(&scope, &id).await?,
+    };
+    Ok(Json(Transcript { thread, messages: branch.messages, omitted_messages: branch.unread }))
 }

@@ -118,3 +118,19 @@ async fn a_threads_stream_token_does_not_open_a_later_thread_of_that_id() {
     make("bob").await.expect(200);
     assert_eq!(open().await, 404);
 }
+
+#[actix_web::test]
+async fn a_thread_too_large_for_one_response_is_read_backwards_in_pages() {
+    let World { api, .. } = &World::with("[limits]\ntranscript_bytes = 15000").await;
+    let message = |n| json!({ "id": format!("m{n}"), "role": "user", "content": "a".repeat(10_000) });
+    let messages = [0, 1, 2].map(message);
+    api.post("/api/threads", json!({ "id": "t", "messages": messages })).await.expect(200);
+    let page = async |query| api.get(&format!("/api/threads/t/messages{query}")).await;
+    let newest = json!([{ "id": "m1", "parentId": "m0" }, { "id": "m2" }]);
+    assert_has(&page("").await.expect(200), json!({ "messages": newest, "omittedMessages": 1 }));
+    assert_has(&page("?before=m1").await.expect(200), json!({ "messages": [{ "id": "m0" }], "omittedMessages": 0 }));
+    assert_has(&page("?before=m0").await.expect(200), json!({ "messages": [] }));
+    page("?before=m9").await.refused(404, "NOT_FOUND");
+    let for_sdk = api.get("/ai-sdk/chat/t/messages").await.expect(200);
+    assert_has(&for_sdk, json!({ "messages": [{ "id": "m1" }, { "id": "m2" }] }));
+}

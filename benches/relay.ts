@@ -2,7 +2,7 @@
 import { test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { linesOf, open } from '../tests/node/support/load.ts'
-import { machineLoad, spread, stampOf, startCluster, startTurn } from './support.ts'
+import { machineLoad, spread, stampOf, startCluster, startTurn } from './support/cluster.ts'
 
 const TURNS = 20
 const SCRIPT = { tokens: 600, pauseMs: 25, stamped: true }

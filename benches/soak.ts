@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from 'node:fs'
 import { test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { linesOf, open } from '../tests/node/support/load.ts'
-import { machineLoad, spread, stampOf, startCluster, startTurn } from './support.ts'
+import { machineLoad, spread, stampOf, startCluster, startTurn } from './support/cluster.ts'
 
 const MINUTES = 20
 const SNAPSHOT = { from: 7, until: 12 }

@@ -2,7 +2,7 @@
 import { test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { linesOf, open } from '../tests/node/support/load.ts'
-import { machineLoad, spread, stampOf, startCluster, startTurn } from './support.ts'
+import { machineLoad, spread, stampOf, startCluster, startTurn } from './support/cluster.ts'
 
 const TURNS = 2000
 const AT_ONCE = 50

@@ -46,6 +46,7 @@ export async function startPostgres(t: TestContext, { fsync = false } = {}) {
   return {
     port,
     options,
+    pid: () => server.child.pid!,
     query: (sql: string) => query(port, sql),
     /** SIGINT shuts it down, and SIGQUIT crashes it. */
     async stop(signal: 'SIGINT' | 'SIGQUIT') {

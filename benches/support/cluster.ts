@@ -1,11 +1,11 @@
 // What the cluster's benchmarks share. They run on the test runner for its clean-up, and assert no speed.
 import { loadavg } from 'node:os'
 import type { TestContext } from 'node:test'
-import type { Api } from '../tests/node/support/api.ts'
-import { startMember } from '../tests/node/support/fleet.ts'
-import { open, type Script, startScriptedProduct } from '../tests/node/support/load.ts'
-import { startPostgres } from '../tests/node/support/postgres.ts'
-import { createTenant } from '../tests/node/support/turnd.ts'
+import type { Api } from '../../tests/node/support/api.ts'
+import { startMember } from '../../tests/node/support/fleet.ts'
+import { open, type Script, startScriptedProduct } from '../../tests/node/support/load.ts'
+import { startPostgres } from '../../tests/node/support/postgres.ts'
+import { createTenant } from '../../tests/node/support/turnd.ts'
 
 /** Nodes with the default settings and `more`, on a PostgreSQL with fsync on. There is a client for each. */
 export async function startCluster(t: TestContext, size: number, more = '') {

@@ -169,9 +169,14 @@ CREATE TABLE turns (
     last_seq integer NOT NULL,
     settled_at timestamptz NOT NULL DEFAULT now(),
     receipt text NOT NULL,
+    -- The position of a complete run's message, which nothing replaces. The receipt then leaves its finalText out.
+    answer integer,
     PRIMARY KEY (tenant, id)
 );
 CREATE INDEX turns_by_thread ON turns (tenant, thread_id, settled_at);
+CREATE VIEW receipts AS
+SELECT t.tenant, t.id, t.user_id, t.receipt, m.body AS answer
+FROM turns t LEFT JOIN messages m ON m.tenant = t.tenant AND m.thread_id = t.thread_id AND m.position = t.answer;
 
 -- A client's idempotency key, and the latest run that it started.
 CREATE TABLE turn_keys (

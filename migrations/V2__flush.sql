@@ -116,7 +116,8 @@ BEGIN
     ON CONFLICT (tenant, user_id, day) DO UPDATE SET tokens = m.tokens + excluded.tokens, cost_usd = m.cost_usd + excluded.cost_usd;
 END $$;
 
--- A flush with more than lines in it. Each group of arrays is a table, and no thread is in it twice.
+-- A flush with more than lines in it. Each group of arrays is a table, and no thread is in it twice. They are unnested
+-- in a select list, which streams their rows. In FROM, each array would first be copied.
 -- Returns the turns among the admissions and adoptions that the node now holds, also when the flush is a repeat.
 CREATE FUNCTION turnd_flush(
     p_node bigint, p_number bigint, p_frames bytea, p_trim_from bigint, p_keep_from bigint,
@@ -129,7 +130,7 @@ CREATE FUNCTION turnd_flush(
     -- Changes to locks: 'adopt', 'keep' or 'release'.
     l_tenant text[], l_thread text[], l_turn uuid[], l_action text[], l_progress text[],
     -- Settlements.
-    s_tenant text[], s_thread text[], s_turn uuid[], s_status text[], s_last integer[], s_receipt text[],
+    s_tenant text[], s_turn uuid[], s_status text[], s_last integer[], s_receipt text[],
     s_message_id text[], s_message text[], s_outbox text[], s_ledger json
 ) RETURNS TABLE (held_turn uuid, held_index integer, held_history integer, held_user text) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET enable_bitmapscan = off
@@ -140,43 +141,44 @@ DECLARE
     -- The tenants with limits among those of the admissions and settlements, and the turns that these limits refuse.
     metered text[];
     refused uuid[] := '{}';
+    is_new boolean := turnd_append(p_node, p_number, p_frames, p_trim_from, p_keep_from);
 BEGIN
-    IF turnd_append(p_node, p_number, p_frames, p_trim_from, p_keep_from) THEN
+    IF is_new THEN
         -- Locked in one order and before any thread. One node at a time counts, and sees what the last one admitted.
         metered := ARRAY(SELECT id FROM tenants WHERE id = ANY (a_tenant || s_tenant) AND limited ORDER BY id FOR NO KEY UPDATE);
         IF metered && a_tenant THEN
             refused := turnd_over_quota(metered, a_tenant, a_thread, a_turn, a_user);
         END IF;
 
-        -- Makes the new threads and locks all the others, in one order, so that two nodes cannot deadlock.
+        -- Makes the new threads and locks the others that two nodes may want, in one order, so that they cannot deadlock.
         -- Only a new request brings a deleted thread back.
-        INSERT INTO threads AS t (tenant, id, user_id, title, next_index, made_by)
-        SELECT tenant, id, user_id, title, 1, turn FROM (
-            SELECT tenant, id, user_id, title, CASE WHEN NOT queued THEN turn END AS turn
-            FROM unnest(a_tenant, a_thread, a_user, a_title, a_turn, a_queued) a (tenant, id, user_id, title, turn, queued)
-            WHERE turn <> ALL (refused)
-            UNION ALL
-            SELECT tenant, id, NULL, NULL, NULL FROM unnest(s_tenant || l_tenant, s_thread || l_thread) s (tenant, id)
-        ) touched
-        ORDER BY tenant COLLATE "C", id COLLATE "C"
-        ON CONFLICT (tenant, id) DO UPDATE SET deleted = false, user_id = excluded.user_id, created_at = now()
-        WHERE t.deleted AND excluded.made_by IS NOT NULL;
+        IF cardinality(a_turn) + cardinality(l_turn) > 0 THEN
+            INSERT INTO threads AS t (tenant, id, user_id, title, next_index, made_by)
+            SELECT tenant, id, user_id, title, 1, CASE WHEN NOT queued THEN turn END FROM (
+                SELECT unnest(a_tenant || l_tenant) tenant, unnest(a_thread || l_thread) id,
+                    unnest(a_user) user_id, unnest(a_title) title, unnest(a_turn) turn, unnest(a_queued) queued
+            ) touched
+            WHERE turn IS NULL OR turn <> ALL (refused)
+            ORDER BY tenant COLLATE "C", id COLLATE "C"
+            ON CONFLICT (tenant, id) DO UPDATE SET deleted = false, user_id = excluded.user_id, created_at = now()
+            WHERE t.deleted AND excluded.made_by IS NOT NULL;
+        END IF;
 
         IF cardinality(a_turn) > 0 THEN
-            WITH admitted AS (
+            RETURN QUERY WITH admitted AS (
                 SELECT a.*, t.user_id AS owner, t.made_by IS NOT DISTINCT FROM a.turn AS is_first,
                     CASE WHEN t.made_by = a.turn THEN 0 ELSE coalesce(a.again, t.next_index) END AS turn_index,
                     CASE WHEN a.branches THEN a.parent WHEN t.made_by = a.turn THEN NULL ELSE (
                         SELECT m.position FROM messages m WHERE m.tenant = t.tenant AND m.thread_id = t.id
                         ORDER BY m.position DESC LIMIT 1
                     ) END AS follows
-                FROM unnest(
-                    a_tenant, a_thread, a_turn, a_user, a_title, a_request, a_key, a_fingerprint, a_replaces, a_index,
-                    a_branches, a_parent, a_message_id, a_message, a_queued
-                ) a (
-                    tenant, thread, turn, caller, title, request, key, fingerprint, replaces, again,
-                    branches, parent, message_id, message, queued
-                )
+                FROM (
+                    SELECT unnest(a_tenant) tenant, unnest(a_thread) thread, unnest(a_turn) turn, unnest(a_user) caller,
+                        unnest(a_title) title, unnest(a_request) request, unnest(a_key) AS key,
+                        unnest(a_fingerprint) fingerprint, unnest(a_replaces) replaces, unnest(a_index) again,
+                        unnest(a_branches) branches, unnest(a_parent) parent, unnest(a_message_id) message_id,
+                        unnest(a_message) message, unnest(a_queued) queued
+                ) a
                 JOIN threads t ON t.tenant = a.tenant AND t.id = a.thread AND a.turn <> ALL (refused)
                 WHERE t.made_by = a.turn OR (
                     (a.caller IS NULL OR a.caller = t.user_id)
@@ -217,7 +219,7 @@ BEGIN
                     SELECT FROM queue q
                     WHERE q.tenant = p.tenant AND q.thread_id = p.thread AND NOT q.patient AND q.turn_id <> p.turn
                 )
-            FROM placed p;
+            FROM placed p RETURNING turn_id, turn_index, CASE WHEN has_history THEN parent END, user_id;
         END IF;
 
         IF metered && a_tenant THEN
@@ -231,7 +233,7 @@ BEGIN
         END IF;
 
         IF cardinality(g_turn) > 0 THEN
-            INSERT INTO segments SELECT * FROM unnest(g_tenant, g_turn, g_last, g_after, g_lines);
+            INSERT INTO segments SELECT unnest(g_tenant), unnest(g_turn), unnest(g_last), unnest(g_after), unnest(g_lines);
         END IF;
 
         IF cardinality(l_turn) > 0 THEN
@@ -244,9 +246,11 @@ BEGIN
 
         IF cardinality(s_turn) > 0 THEN
             WITH freed AS (
-                DELETE FROM locks l
-                USING unnest(s_tenant, s_turn, s_status, s_last, s_receipt, s_message_id, s_message, s_outbox)
-                    s (tenant, turn, status, last_seq, receipt, message_id, message, outbox)
+                DELETE FROM locks l USING (
+                    SELECT unnest(s_tenant) tenant, unnest(s_turn) turn, unnest(s_status) status, unnest(s_last) last_seq,
+                        unnest(s_receipt) receipt, unnest(s_message_id) message_id, unnest(s_message) message,
+                        unnest(s_outbox) outbox
+                ) s
                 WHERE l.tenant = s.tenant AND l.turn_id = s.turn
                 RETURNING s.*, l.thread_id, l.user_id, l.turn_index, l.parent
             ), answered AS (
@@ -256,8 +260,10 @@ BEGIN
             ), announced AS (
                 INSERT INTO outbox (tenant, turn_id, receipt) SELECT tenant, turn, outbox FROM freed WHERE outbox IS NOT NULL
             )
-            INSERT INTO turns (tenant, id, thread_id, user_id, status, last_seq, receipt)
-            SELECT tenant, turn, thread_id, user_id, status, last_seq, receipt FROM freed;
+            INSERT INTO turns (tenant, id, thread_id, user_id, status, last_seq, receipt, answer)
+            SELECT tenant, turn, thread_id, user_id, status, last_seq, receipt,
+                CASE WHEN status = 'complete' AND message IS NOT NULL THEN 2 * turn_index + 1 END
+            FROM freed;
 
             INSERT INTO ledger SELECT * FROM turnd_ledger_rows(s_ledger);
         END IF;
@@ -272,12 +278,12 @@ BEGIN
         END IF;
     END IF;
 
-    IF cardinality(a_turn) + cardinality(l_turn) > 0 THEN
+    IF cardinality(l_turn) > 0 OR NOT is_new THEN
         RETURN QUERY SELECT l.turn_id, l.turn_index, CASE WHEN l.has_history THEN l.parent END, l.user_id
         FROM unnest(a_tenant || l_tenant, a_turn || l_turn) WITH ORDINALITY c (tenant, turn, n)
         JOIN locks l ON l.tenant = c.tenant AND l.turn_id = c.turn AND l.node = p_node
         -- A queued turn may have been admitted before, and must not get a second actor.
-        WHERE c.n > cardinality(a_turn) OR l.flush = p_number;
+        WHERE c.n > cardinality(a_turn) OR (l.flush = p_number AND NOT is_new);
     END IF;
 END $$;
 

@@ -94,7 +94,7 @@ impl Cluster {
         let Some(waiting) = self.store().queued(scope, turn).await? else { return Ok(false) };
         let status = Status::Cancelled;
         let announce = self.turns.engine().seams.turn_complete.is_some();
-        let settlement = Settlement::new(&self.receipt_of(&waiting, status), None, announce);
+        let settlement = Settlement::new(&mut self.receipt_of(&waiting, status), None, announce);
         let lines = Chunk::of(0, &[Event::Turn { turn_id: turn }, Event::TurnStatus { status }]);
         let withdrawn = self.store().withdraw(&waiting.slot, &lines, &settlement).await?;
         self.queue_changed(scope, &waiting.slot.thread).await;

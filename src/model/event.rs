@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, value::RawValue};
 
 use super::{AskOutcome, Failure, Object, Seq, Status, TurnId, Usd, json};
 
-/// One entry of a turn's log.
+/// One entry of a turn's log. Every token is moved around as one, so the large variants are boxed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
 #[non_exhaustive]
@@ -25,17 +25,17 @@ pub enum Event {
     /// The producer is about to run a tool. The same id may come again, with its arguments complete.
     ToolCall {
         /// The call.
-        call: ToolCall,
+        call: Box<ToolCall>,
     },
     /// A tool has ended.
-    ToolResult(ToolResult),
+    ToolResult(Box<ToolResult>),
     /// Running totals of the attempt: the last one counts.
     Usage {
         /// The totals.
-        usage: TokenCounts,
+        usage: Box<TokenCounts>,
     },
     /// Something that the user should know, beside the answer.
-    Notice(Notice),
+    Notice(Box<Notice>),
     /// The producer waits for a person.
     Interaction {
         /// What is asked.
@@ -52,7 +52,7 @@ pub enum Event {
     #[serde(rename = "interaction.answered")]
     InteractionAnswered {
         /// Which one, and how.
-        data: Resolution,
+        data: Box<Resolution>,
     },
     /// The user said something while the turn ran, and the producer has heard it.
     Steer(Steer),
@@ -81,9 +81,13 @@ pub enum Event {
 pub struct Delta {
     /// The text.
     pub text: String,
-    /// The producer's own keys.
-    #[serde(flatten)]
-    pub extra: Object,
+    /// The producer's own keys, if it has any.
+    #[serde(flatten, deserialize_with = "any_keys")]
+    pub extra: Option<Box<Object>>,
+}
+
+fn any_keys<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<Object>>, D::Error> {
+    Object::deserialize(deserializer).map(|keys| (!keys.is_empty()).then(|| keys.into()))
 }
 
 /// A tool and its arguments.
@@ -287,17 +291,17 @@ const TYPED: [&str; 14] = [
 impl Event {
     /// A piece of the answer.
     pub fn text(text: impl Into<String>) -> Self {
-        Self::Text(Delta { text: text.into(), extra: Object::new() })
+        Self::Text(Delta { text: text.into(), extra: None })
     }
 
     /// A piece of reasoning.
     pub fn reasoning(text: impl Into<String>) -> Self {
-        Self::Reasoning(Delta { text: text.into(), extra: Object::new() })
+        Self::Reasoning(Delta { text: text.into(), extra: None })
     }
 
     /// A warning to the user.
     pub fn warning(id: impl Into<String>, text: impl Into<String>) -> Self {
-        Self::Notice(Notice { id: id.into(), notice_kind: warning(), text: text.into(), extra: Object::new() })
+        Self::Notice(Notice { id: id.into(), notice_kind: warning(), text: text.into(), extra: Object::new() }.into())
     }
 
     /// Withdraws an ask.
@@ -306,7 +310,7 @@ impl Event {
     }
 
     pub(crate) fn answered(id: String, outcome: AskOutcome, answers: Object) -> Self {
-        Self::InteractionAnswered { data: Resolution { id, outcome, answers } }
+        Self::InteractionAnswered { data: Resolution { id, outcome, answers }.into() }
     }
 
     /// `{"type": kind, "data": data}`, for a type of the product's own.
@@ -429,7 +433,7 @@ impl Event {
     /// About how many bytes its line takes.
     pub fn size(&self) -> usize {
         match self {
-            Self::Text(delta) | Self::Reasoning(delta) if delta.extra.is_empty() => delta.text.len(),
+            Self::Text(delta) | Self::Reasoning(delta) if delta.extra.is_none() => delta.text.len(),
             Self::Other(raw) => raw.json.len(),
             typed => json::to_vec(typed).len(),
         }

@@ -43,7 +43,7 @@ impl Fold {
             Event::Text(delta) | Event::Reasoning(delta) => self.extend(seq, event, &delta.text),
             Event::ToolCall { call } => self.tool(seq, &call.tool_call_id, &call.tool_name).input = call.args.clone(),
             Event::ToolResult(result) => self.finish_tool(seq, result),
-            Event::Notice(notice) => self.parts.push(Part::Notice(notice.clone())),
+            Event::Notice(notice) => self.parts.push(Part::Notice((**notice).clone())),
             Event::Interaction { request } => self.ask(request),
             Event::InteractionCancel { data } => {
                 let expired = data.reason.as_deref() == Some("timeout");
@@ -86,16 +86,18 @@ impl Fold {
     /// The events that close each tool and ask that is still open, for a turn that is ending.
     pub fn loose_ends(&self) -> Vec<Event> {
         let close = |part: &Part| match part {
-            Part::Tool(call) if call.state.status == ToolStatus::Running => Some(Event::ToolResult(ToolResult {
-                tool_call_id: call.id.clone(),
-                tool_name: call.tool.clone(),
-                outcome: ToolOutcome {
-                    message: Some("The turn ended before the tool did, so its outcome is unknown.".into()),
-                    extra: Object::from_iter([("code".into(), UNFINISHED_TOOL.into())]),
-                    ..ToolOutcome::default()
-                },
-                extra: Object::new(),
-            })),
+            Part::Tool(call) if call.state.status == ToolStatus::Running => {
+                Some(Event::ToolResult(Box::new(ToolResult {
+                    tool_call_id: call.id.clone(),
+                    tool_name: call.tool.clone(),
+                    outcome: ToolOutcome {
+                        message: Some("The turn ended before the tool did, so its outcome is unknown.".into()),
+                        extra: Object::from_iter([("code".into(), UNFINISHED_TOOL.into())]),
+                        ..ToolOutcome::default()
+                    },
+                    extra: Object::new(),
+                })))
+            }
             Part::Interaction { id, status: AskStatus::Pending, .. } => Some(Event::withdraw(id, "turn_ended")),
             _ => None,
         };

@@ -6,7 +6,9 @@ use serde::{Serialize, de::DeserializeOwned};
 
 /// Serialises one of turnd's own types, all of which have a JSON form.
 pub fn to_vec(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("every key is a string")
+    let mut json = Vec::with_capacity(512);
+    serde_json::to_writer(&mut json, value).expect("every key is a string");
+    json
 }
 
 /// As [`to_vec`], to a tree.

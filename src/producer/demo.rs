@@ -129,7 +129,7 @@ fn script(prompt: &str) -> Vec<Step> {
     steps.extend(words(ADVICE, Event::text));
     let (prompt_tokens, completion_tokens) = (prompt_words as u32, steps.len() as u32);
     let usage = TokenCounts { prompt_tokens, completion_tokens, ..TokenCounts::default() };
-    steps.push(Step::Say(Event::Usage { usage }));
+    steps.push(Step::Say(Event::Usage { usage: usage.into() }));
     steps
 }
 

@@ -163,11 +163,12 @@ impl Decoder for Lines {
             text: JsonText,
             cursor: Option<String>,
         }
-        match serde_json::from_slice(data) {
+        let Ok(line) = str::from_utf8(data) else { return self.any_line(&String::from_utf8_lossy(data), out) };
+        match serde_json::from_str(line) {
             Ok(Plain { r#type: kind @ ("text" | "reasoning"), text, cursor }) if data[0] == b'{' => {
-                out.delta(kind == "reasoning", text, Object::new(), cursor.filter(|_| self.resumable))
+                out.delta(kind == "reasoning", text, None, cursor.filter(|_| self.resumable))
             }
-            _ => self.any_line(&String::from_utf8_lossy(data), out),
+            _ => self.any_line(line, out),
         }
     }
 }

@@ -8,6 +8,7 @@ use super::{
     Store, StoreError,
     params::Document,
     threads::{COLUMNS, thread},
+    turns::whole_receipt,
 };
 use crate::model::{Message, TenantId, json::to_value};
 
@@ -66,16 +67,17 @@ impl Store {
                 )
             }
             Bookmark::Receipts(turn) => {
-                let sql = "SELECT id, receipt FROM (
-                               SELECT id, receipt, sum(octet_length(receipt)) OVER (ORDER BY id) - octet_length(receipt) AS bytes
-                               FROM turns WHERE tenant = $1 AND id > $2 ORDER BY id LIMIT $3
+                let sql = "SELECT receipt, answer, id FROM (
+                               SELECT *, sum(size) OVER (ORDER BY id) - size AS bytes
+                               FROM receipts, LATERAL (SELECT octet_length(receipt) + coalesce(octet_length(answer), 0)) s (size)
+                               WHERE tenant = $1 AND id > $2 ORDER BY id LIMIT $3
                            ) t WHERE bytes < 4 << 20 ORDER BY id";
                 let rows = self.query(sql, &[tenant, &turn, &ROWS]).await?;
                 for row in &rows {
-                    add("receipt", row.try_get::<_, Document<_>>(1)?.0);
+                    add("receipt", to_value(&whole_receipt(row)?));
                 }
                 let ledger = Bookmark::Ledger(Timestamp::UNIX_EPOCH, Uuid::nil(), 0);
-                Some(rows.last().map_or(ledger, |row| Bookmark::Receipts(row.get(0))))
+                Some(rows.last().map_or(ledger, |row| Bookmark::Receipts(row.get(2))))
             }
             Bookmark::Ledger(time, turn, attempt) => {
                 let sql = "SELECT settled_at, turn_id, attempt, json_build_object(

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Store, StoreError, params::Document};
+use super::{Store, StoreError, params::Document, turns::whole_receipt};
 use crate::{
     model::{Receipt, TenantId, TurnId},
     telemetry::trace::Carrier,
@@ -78,15 +78,17 @@ impl Store {
                    ), taken AS (
                        SELECT o.tenant, o.turn_id FROM outbox o JOIN fair USING (tenant, turn_id)
                        WHERE o.due_at <= now() FOR UPDATE OF o SKIP LOCKED
+                   ), claimed AS (
+                       UPDATE outbox o SET due_at = now() + $2 * interval '1s', attempts = attempts + 1
+                       FROM taken WHERE o.tenant = taken.tenant AND o.turn_id = taken.turn_id RETURNING o.*
                    )
-                   UPDATE outbox o SET due_at = now() + $2 * interval '1s', attempts = attempts + 1
-                   FROM taken WHERE o.tenant = taken.tenant AND o.turn_id = taken.turn_id
-                   RETURNING (SELECT receipt FROM turns WHERE tenant = o.tenant AND id = o.turn_id), attempts, o.receipt";
+                   SELECT r.receipt, r.answer, c.receipt, attempts FROM claimed c
+                   LEFT JOIN LATERAL (SELECT * FROM receipts WHERE tenant = c.tenant AND id = c.turn_id OFFSET 0) r ON true";
         let rows = self.query(sql, &[&(limit as i64), &lease.as_secs_f64(), &sending, &(share as i64)]).await?;
         let delivery = |row: &tokio_postgres::Row| {
             let Document(Announcement { receipt, trace }) = row.try_get(2)?;
-            let receipt = row.try_get::<_, Option<Document<_>>>(0)?.map_or(receipt, |whole| whole.0);
-            Ok(Delivery { receipt, attempt: row.get::<_, i32>(1) as u32, trace })
+            let receipt = whole_receipt(row)?.unwrap_or(receipt);
+            Ok(Delivery { receipt, attempt: row.get::<_, i32>(3) as u32, trace })
         };
         rows.iter().map(delivery).collect()
     }

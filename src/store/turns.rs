@@ -13,7 +13,7 @@ use super::{
     nodes::NodeId,
     params::Document,
 };
-use crate::model::{ClientKey, Receipt, Scope, Seq, ThreadId, TurnId, TurnRequest};
+use crate::model::{ClientKey, Message, Receipt, Scope, Seq, ThreadId, TurnId, TurnRequest};
 use crate::telemetry::trace::Carrier;
 
 /// Where a turn is.
@@ -131,9 +131,10 @@ impl Store {
     }
 
     pub(crate) async fn receipt(&self, scope: &Scope, turn: TurnId) -> Result<Option<Receipt>, StoreError> {
-        let sql = "SELECT receipt FROM turns WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND id = $3";
+        let sql =
+            "SELECT receipt, answer FROM receipts WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND id = $3";
         let Some(row) = self.query_opt(sql, &[scope.tenant(), &scope.user(), &turn]).await? else { return Ok(None) };
-        Ok(Some(row.try_get::<_, Document<_>>(0)?.0))
+        whole_receipt(&row)
     }
 
     pub(crate) async fn lock(&self, scope: &Scope, turn: TurnId) -> Result<Option<Lock>, StoreError> {
@@ -214,4 +215,14 @@ impl Store {
         });
         Ok(ThreadState { foreign: false, busy: row.get(1), keyed })
     }
+}
+
+/// From the columns `receipt` and `answer` of the view `receipts`, which come first in the row.
+pub(super) fn whole_receipt(row: &tokio_postgres::Row) -> Result<Option<Receipt>, StoreError> {
+    let Some(Document::<Receipt>(mut receipt)) = row.try_get(0)? else { return Ok(None) };
+    if let Some(Document::<Message>(mut answer)) = row.try_get(1)? {
+        answer.complete();
+        receipt.final_text = answer.content;
+    }
+    Ok(Some(receipt))
 }

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use opentelemetry::{Context, trace::TraceContextExt};
 use serde_json::{Map, Value};
 use tracing::{
-    Event,
+    Event, Level,
     field::{Field, Visit},
 };
 use tracing_subscriber::{
@@ -39,7 +39,10 @@ pub fn layer() -> Result<impl Layer<Registry>> {
         Some(other) => bail!("TURND_LOG_FORMAT must be text or json, not {other}"),
     };
     let wanted = EnvFilter::try_from_default_env().unwrap_or_else(|_| DEFAULT_FILTER.into());
-    Ok(lines.with_filter(filter_fn(|it| it.target() != TARGET).and(wanted)))
+    // The HTTP client's trace lines dump requests, keys included.
+    let wanted = wanted.add_directive("ureq_proto=off".parse()?);
+    // Without a hint of its own, this filter would hide the other's, and each disabled line would be asked about.
+    Ok(lines.with_filter(filter_fn(|it| it.target() != TARGET).with_max_level_hint(Level::TRACE).and(wanted)))
 }
 
 /// Whether stderr is for a machine, so that nothing but log lines may go there.

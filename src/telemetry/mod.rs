@@ -18,7 +18,8 @@ use anyhow::Result;
 use opentelemetry::{global, trace::TracerProvider};
 use opentelemetry_sdk::{metrics::SdkMeterProvider, trace::SdkTracerProvider};
 use prometheus::{Registry, TextEncoder};
-use tracing_subscriber::{filter::filter_fn, prelude::*};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 pub(crate) use self::logs::is_json as logs_json;
 pub use self::trace::propagate;
@@ -50,7 +51,9 @@ impl Telemetry {
                     .with_target(false)
                     .with_tracked_inactivity(false);
                 // No log line becomes part of a span, as one may quote what an upstream said.
-                subscriber.with(spans.with_filter(filter_fn(|it| it.target() == trace::TARGET))).try_init()?;
+                subscriber
+                    .with(spans.with_filter(Targets::new().with_target(trace::TARGET, Level::INFO)))
+                    .try_init()?;
             }
             None => subscriber.try_init()?,
         }

@@ -279,9 +279,9 @@ impl TurnActor {
             }
             Step::Gated(Err(failure)) | Step::Prepared(Err(failure)) => Input::Fail(failure),
             Step::Concluded(account) => {
-                let Account { receipt, message } = *account;
+                let Account { mut receipt, message } = *account;
                 let announce = self.engine.seams.turn_complete.is_some() && !receipt.gated;
-                self.settlement = Some(Settlement::new(&receipt, message, announce).into());
+                self.settlement = Some(Settlement::new(&mut receipt, message, announce).into());
                 Input::Concluded(self.receipt.insert(receipt.into()).error.clone())
             }
             Step::LockReleased => Input::Committed,

@@ -97,7 +97,7 @@ struct Attempt {
     callee: Arc<Callee>,
     started: Instant,
     has_output: bool,
-    usage: Option<TokenCounts>,
+    usage: Option<Box<TokenCounts>>,
 }
 
 impl TurnTrace {

@@ -130,9 +130,10 @@ impl Reader {
             Event::ToolCall { call } => {
                 let is_new = !self.calls.contains_key(&call.tool_call_id);
                 self.calls.entry(call.tool_call_id.clone()).or_insert_with(|| Some(call.tool_name.clone())).as_ref()?;
-                Some(Cue::Call { call, is_new })
+                Some(Cue::Call { call: *call, is_new })
             }
             Event::ToolResult(result) => {
+                let result = *result;
                 let unannounced = self.calls.insert(result.tool_call_id.clone(), None).is_none().then(|| ToolCall {
                     tool_call_id: result.tool_call_id.clone(),
                     tool_name: result.tool_name,
@@ -156,7 +157,7 @@ impl Reader {
                 (self.shown > to_seq).then_some(Cue::Retract(to_seq))
             }
             Event::Usage { usage } => {
-                self.usage = Some(usage);
+                self.usage = Some(*usage);
                 None
             }
             Event::Error { data } => {

@@ -191,7 +191,7 @@ impl Relay {
     fn observe(&mut self, output: Result<Output, ProducerError>) {
         match output {
             Ok(Output::Event(Event::Usage { usage })) => {
-                self.usage = Usage { estimated: usage.completion_tokens == 0, ..Usage::from(&usage) };
+                self.usage = Usage { estimated: usage.completion_tokens == 0, ..Usage::from(&*usage) };
             }
             Ok(Output::Event(event)) => self.written += event.size(),
             Ok(Output::Model(name)) => self.meter.call(self.number).reported_model = Some(name),

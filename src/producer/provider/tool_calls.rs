@@ -78,7 +78,7 @@ impl ToolCalls {
                 Ok(args) => {
                     let tool_call_id = if id.is_empty() { format!("call_{}", Uuid::new_v4().simple()) } else { id };
                     let call = ToolCall { tool_call_id, tool_name: name, args, extra: Object::new() };
-                    events.push(Event::ToolCall { call });
+                    events.push(Event::ToolCall { call: call.into() });
                 }
                 Err(_) if cut_short => {}
                 Err(why) => return Err(malformed(format!("the call of {name:?}: {why}"), arguments.as_bytes())),

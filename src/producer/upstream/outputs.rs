@@ -25,7 +25,7 @@ pub struct Outputs {
 struct Piece {
     is_reasoning: bool,
     text: JsonText,
-    extra: Object,
+    extra: Option<Box<Object>>,
     cursor: Option<String>,
 }
 
@@ -45,12 +45,12 @@ impl Outputs {
 
     /// A piece of the answer.
     pub fn text(&mut self, text: JsonText) -> Result<(), ProducerError> {
-        self.delta(false, text, Object::new(), None)
+        self.delta(false, text, None, None)
     }
 
     /// A piece of reasoning.
     pub fn reasoning(&mut self, text: JsonText) -> Result<(), ProducerError> {
-        self.delta(true, text, Object::new(), None)
+        self.delta(true, text, None, None)
     }
 
     /// A piece of either, with the producer's own keys and its cursor.
@@ -58,10 +58,10 @@ impl Outputs {
         &mut self,
         is_reasoning: bool,
         text: JsonText,
-        extra: Object,
+        extra: Option<Box<Object>>,
         cursor: Option<String>,
     ) -> Result<(), ProducerError> {
-        if text.is_empty() && (self.held.is_some() || (cursor.is_none() && extra.is_empty())) {
+        if text.is_empty() && (self.held.is_some() || (cursor.is_none() && extra.is_none())) {
             return Ok(());
         }
         (self.has_output, self.usage_is_behind) = (true, true);
@@ -72,7 +72,9 @@ impl Outputs {
                 return Err(error);
             }
             held.text.push(&piece.text);
-            held.extra.extend(piece.extra);
+            if let Some(extra) = piece.extra {
+                held.extra.get_or_insert_default().extend(*extra);
+            }
             piece = Piece { cursor: piece.cursor, ..*held };
         }
         self.release();
@@ -107,7 +109,7 @@ impl Outputs {
         if self.usage.as_deref() != Some(&usage) {
             self.usage = Some(Box::new(usage.clone()));
             self.usage_is_behind = self.held.is_some();
-            self.push(Event::Usage { usage }, None);
+            self.push(Event::Usage { usage: usage.into() }, None);
         }
     }
 
@@ -141,7 +143,7 @@ impl Outputs {
         self.release();
         // Totals without any output are from before the answer, and must not pass for its final count.
         if let Some(usage) = self.usage.take().filter(|usage| self.usage_is_behind && usage.completion_tokens > 0) {
-            self.push(Event::Usage { usage: *usage }, None);
+            self.push(Event::Usage { usage }, None);
         }
         self.ready.push_back(Output::Done { finish_reason: finish_reason.filter(|reason| is_name(reason)) });
         self.finished = true;

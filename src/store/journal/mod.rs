@@ -24,7 +24,7 @@ use super::{
     params::document,
     turns::Ticket,
 };
-use crate::model::{Chunk, ClientKey, Message, Receipt, TenantId, ThreadId, TurnId, UserId};
+use crate::model::{Chunk, ClientKey, Message, Receipt, Status, TenantId, ThreadId, TurnId, UserId};
 use crate::telemetry::trace::Carrier;
 
 /// A turn and its thread.
@@ -111,15 +111,18 @@ impl Settlement {
     }
 
     /// With `announce`, the receipt also goes to the outbox, with the current trace.
-    pub fn new(receipt: &Receipt, message: Option<Message>, announce: bool) -> Self {
+    pub fn new(receipt: &mut Receipt, message: Option<Message>, announce: bool) -> Self {
+        let text = (receipt.status == Status::Complete).then(|| std::mem::take(&mut receipt.final_text));
         let without_content = || Receipt { final_text: String::new(), metadata: None, ..receipt.clone() };
-        Self {
+        let settlement = Self {
             status: if receipt.gated { "gated" } else { receipt.status.as_str() },
             receipt: document(receipt),
             message: message.map(|message| (message.id.clone(), stored_form(message))),
             outbox: announce.then(|| document(&Announcement { receipt: without_content(), trace: Carrier::current() })),
             ledger: statement::ledger_rows(receipt),
-        }
+        };
+        receipt.final_text = text.unwrap_or_else(|| std::mem::take(&mut receipt.final_text));
+        settlement
     }
 }
 

@@ -15,7 +15,7 @@ const FLUSH: &str = "SELECT * FROM turnd_flush($1, $2, $3, $4, $5,
     $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
     $21, $22, $23, $24, $25,
     $26, $27, $28, $29, $30,
-    $31, $32, $33, $34, $35, $36, $37, $38, $39, $40::json)";
+    $31, $32, $33, $34, $35, $36, $37, $38, $39::json)";
 
 /// Commits `batch` as the row `number`, and deletes the rows in `trim`. Returns the locks that it took.
 pub(super) async fn flush(
@@ -74,7 +74,7 @@ pub(super) async fn flush(
         &columns!(segment, |slot, lines| &slot.tenant, slot.turn, lines.after as i32, lines.last as i32, &*lines.bytes),
         &columns!(lock, |slot, (action, progress)| &slot.tenant, &slot.thread, slot.turn, action, progress),
         &columns!(settle, |slot, (s, last_seq)|
-            &slot.tenant, &slot.thread, slot.turn, s.status, last_seq, &s.receipt,
+            &slot.tenant, slot.turn, s.status, last_seq, &s.receipt,
             s.message.as_ref().map(|message| &message.0), s.message.as_ref().map(|message| &message.1), &s.outbox
         ),
         &[&ledger as &dyn Param],

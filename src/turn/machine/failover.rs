@@ -97,7 +97,7 @@ impl Seen {
             }
             Event::Usage { usage } => {
                 self.unreported_bytes = 0;
-                self.reported = Some(usage.into());
+                self.reported = Some(Usage::from(&**usage));
                 return false;
             }
             Event::Other(raw) if raw.kind() == crate::model::SESSION_EVENT => return false,

@@ -21,7 +21,11 @@ type Run = {
 
 const RUNS = `
   SELECT jsonb_build_object(
-    'tenant', tenant, 'id', id, 'status', status, 'lastSeq', last_seq, 'receipt', r,
+    'tenant', tenant, 'id', id, 'status', status, 'lastSeq', last_seq,
+    'receipt', r || jsonb_strip_nulls(jsonb_build_object('finalText', (
+      SELECT string_agg(part->>'text', '') FROM receipts, jsonb_array_elements(answer::jsonb->'parts') part
+      WHERE tenant = t.tenant AND id = t.id AND part->>'type' = 'text'
+    ))),
     'log', (SELECT convert_from(string_agg(lines, '' ORDER BY last_seq), 'UTF8') FROM segments
             WHERE tenant = t.tenant AND turn_id = t.id),
     'question', (SELECT body::jsonb FROM messages

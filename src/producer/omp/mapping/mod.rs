@@ -153,7 +153,9 @@ impl Mapper {
 
     pub fn notice(&mut self, kind: &str, text: &str, extra: Option<(&str, Value)>) {
         let extra = extra.into_iter().map(|(key, value)| (key.into(), value)).collect();
-        self.push(Event::Notice(Notice { id: String::new(), notice_kind: kind.into(), text: text.into(), extra }));
+        self.push(Event::Notice(
+            Notice { id: String::new(), notice_kind: kind.into(), text: text.into(), extra }.into(),
+        ));
     }
 
     /// Reports what subagents and compaction use meanwhile, so that a turn that is cut short is billed for it.
@@ -172,7 +174,7 @@ impl Mapper {
         let totals = self.meter.totals();
         if totals != self.reported || (again && totals != Usage::default()) {
             self.reported = totals;
-            self.push(Event::Usage { usage: TokenCounts::from(&totals) });
+            self.push(Event::Usage { usage: TokenCounts::from(&totals).into() });
         }
     }
 
@@ -282,7 +284,9 @@ impl Mapper {
         if json::to_vec(&args).len() > self.event_bytes / 2 {
             shorten(&mut args);
         }
-        self.push(Event::ToolCall { call: ToolCall { tool_call_id: id, tool_name, args, extra: Object::new() } });
+        self.push(Event::ToolCall {
+            call: ToolCall { tool_call_id: id, tool_name, args, extra: Object::new() }.into(),
+        });
     }
 
     fn result(&mut self, own_id: String, tool_name: String, output: &ToolOutput, failed: bool) {
@@ -296,7 +300,7 @@ impl Mapper {
             true => ToolOutcome { message: Some(text), ..ToolOutcome::default() },
             false => ToolOutcome { ok: true, result: Some(text.into()), ..ToolOutcome::default() },
         };
-        self.push(Event::ToolResult(ToolResult { tool_call_id, tool_name, outcome, extra: Object::new() }));
+        self.push(Event::ToolResult(ToolResult { tool_call_id, tool_name, outcome, extra: Object::new() }.into()));
     }
 
     pub fn compacted(&mut self, end: &CompactionEnd) {

@@ -155,7 +155,14 @@ impl Decoder for Lines {
     const FORMAT: Format = Format::Detect;
 
     fn frame(&mut self, Frame { data, .. }: Frame<'_>, out: &mut Outputs) -> Result<(), ProducerError> {
-        /// Nearly every line has this shape, which is read without building a map.
+        // Most lines need only their one string read.
+        if !self.resumable
+            && let Some([text @ .., b'}']) = data.strip_prefix(br#"{"type":"text","text":"#)
+            && let Ok(text) = serde_json::from_slice(text)
+        {
+            return out.text(text);
+        }
+        /// Nearly all others have this shape, which is read without building a map.
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Plain<'a> {

@@ -206,10 +206,6 @@ impl TurnActor {
         while ctx.state().alive() {
             if let Some(effect) = self.machine.next_effect() {
                 self.carry_out(effect, ctx, now);
-            } else if let Some(outcome) = take_ready(&mut self.commit, cx) {
-                self.committed(outcome, ctx, now);
-            } else if let Some(step) = take_ready(&mut self.step, cx) {
-                self.stepped(step, now);
             } else if let Some(output) = (burst < BURST).then(|| self.next_output(cx)).flatten() {
                 burst += 1;
                 if let Ok(Output::Event(event) | Output::Resumable(event, _)) = &output {
@@ -217,6 +213,10 @@ impl TurnActor {
                 }
                 output.iter().for_each(|output| self.trace.output(output));
                 self.machine.apply(Input::Output(output), now);
+            } else if let Some(outcome) = take_ready(&mut self.commit, cx) {
+                self.committed(outcome, ctx, now);
+            } else if let Some(step) = take_ready(&mut self.step, cx) {
+                self.stepped(step, now);
             } else if let Some(write) = self.machine.next_write(now) {
                 self.write(write);
             } else if self.timer_is_due(cx) {

@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, TryFutureExt};
+use futures_util::{FutureExt, Stream, StreamExt, future::LocalBoxFuture};
 use reqwest::RequestBuilder;
 use tokio::time::{Sleep, sleep, timeout};
 use url::Url;
@@ -83,19 +83,19 @@ impl Upstream {
                 let response = response.map(reqwest::Body::wrap_stream).into();
                 return Err(upstream.scrub(Box::pin(failure::refused(response)).await));
             }
-            Ok(Reader {
-                body: Some(response.into_body()),
-                chunk: Bytes::new(),
-                framer: Framer::new(D::FORMAT, upstream.event_bytes),
-                decoder,
-                out: Outputs::new(upstream.event_bytes),
-                trailer_wait: None,
-                failure: None,
-                upstream,
-            })
+            Ok(response.into_body())
         };
-        // In a box of its own, the state of connecting is freed while the stream lives on.
-        Box::pin(connect).try_flatten_stream().boxed_local()
+        Box::pin(Reader {
+            connecting: Some(connect.boxed_local()),
+            body: None,
+            chunk: Bytes::new(),
+            framer: Framer::new(D::FORMAT, self.event_bytes),
+            decoder,
+            out: Outputs::new(self.event_bytes),
+            trailer_wait: None,
+            failure: None,
+            upstream: self.clone(),
+        })
     }
 
     /// Sends a request. Any answer but a 2xx is an error.
@@ -121,7 +121,8 @@ pub fn check_url(setting: &str, url: &Url) -> Result<()> {
 
 /// The outputs of one response. It decodes a frame only when asked for an output, so nothing piles up in it.
 struct Reader<D> {
-    /// `None` once the attempt is over, and only `out` and `failure` are left to yield.
+    connecting: Option<LocalBoxFuture<'static, Result<outbound::Body, ProducerError>>>,
+    /// Also `None` once the attempt is over, and only `out` and `failure` are left to yield.
     body: Option<outbound::Body>,
     /// What the framer has not yet seen of the last read.
     chunk: Bytes,
@@ -138,6 +139,13 @@ impl<D: Decoder> Stream for Reader<D> {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
+        if let Some(connecting) = &mut this.connecting {
+            match ready!(connecting.poll_unpin(cx)) {
+                Ok(body) => this.body = Some(body),
+                Err(error) => this.failure = Some(error),
+            }
+            this.connecting = None;
+        }
         loop {
             if let Some(output) = this.out.pop() {
                 this.trailer_wait = None;

@@ -7,8 +7,10 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use tokio::{
     sync::mpsc::UnboundedReceiver,
+    task::yield_now,
     time::{Instant, sleep, sleep_until, timeout_at},
 };
 
@@ -242,9 +244,9 @@ impl Writer {
     fn committed(&mut self, batch: Vec<Entry>, mut placements: HashMap<TurnId, Placement>) {
         self.number += 1;
         self.shared.written.store(self.number, Ordering::Relaxed);
-        for Entry { write, answer } in batch {
+        for Entry { write, .. } in &batch {
             self.last_used = self.number;
-            match &write {
+            match write {
                 Write::Append { turn, .. } => {
                     self.pins.entry(*turn).or_insert(self.number);
                 }
@@ -255,9 +257,18 @@ impl Writer {
                 }
                 Write::Change(..) => {}
             }
-            let placement = if placements.is_empty() { None } else { placements.remove(&write.turn()) };
-            drop(answer.send(Ok(placement)));
         }
+        let answer_all = move || {
+            for Entry { write, answer } in batch {
+                let placement = if placements.is_empty() { None } else { placements.remove(&write.turn()) };
+                drop(answer.send(Ok(placement)));
+            }
+        };
+        if self.inbox.is_empty() {
+            return answer_all();
+        }
+        // The next flush leaves first. The threads that the answers wake could take this one's core for milliseconds.
+        tokio::spawn(yield_now().map(|()| answer_all()));
     }
 }
 

@@ -12,7 +12,7 @@ import { linesOf, startScriptedProduct } from '../tests/node/support/load.ts'
 import { freePort } from '../tests/node/support/net.ts'
 import { startPostgres } from '../tests/node/support/postgres.ts'
 import { ADMIN_KEY, createTenant } from '../tests/node/support/turnd.ts'
-import { machineLoad, spread, startTurn } from './support.ts'
+import { machineLoad, spread, startTurn } from './support/cluster.ts'
 
 const SECONDS = Number(process.env.SECONDS_EACH ?? 20)
 const TURNS_PER_SECOND = Number(process.env.QUIET_RATE ?? 20)

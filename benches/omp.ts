@@ -4,7 +4,7 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { events } from '../tests/node/support/api.ts'
 import { REAL_OMP, startAgents } from '../tests/node/support/omp.ts'
-import { machineLoad, spread } from './support.ts'
+import { machineLoad, spread } from './support/cluster.ts'
 
 const [WARM_UP, TURNS] = [10, 100]
 

@@ -2,7 +2,7 @@
 import { test } from 'node:test'
 import { Api } from '../tests/node/support/api.ts'
 import { ADMIN_KEY } from '../tests/node/support/turnd.ts'
-import { machineLoad, startCluster } from './support.ts'
+import { machineLoad, startCluster } from './support/cluster.ts'
 
 /** `acme` has three turns in ten, and 1,000 users. The turns span 100 days, four to a thread. Each tenant has limits. */
 const FILL = `

@@ -1,9 +1,9 @@
 // Puts a load on a server, with `turnload` as both its clients and its producer. Linux only.
 import assert from 'node:assert/strict'
-import { dirname, join } from 'node:path'
+import { join } from 'node:path'
 import type { TestContext } from 'node:test'
 import { run } from '../../tests/node/support/child.ts'
-import { TURND } from '../../tests/node/support/turnd.ts'
+import { PARTS } from '../../tests/node/support/paths.ts'
 
 /** Each is the number of clients, the tokens of a turn, and the milliseconds between two tokens. */
 export const SHAPES: Record<string, string> = {
@@ -32,7 +32,7 @@ export async function applyLoad(t: TestContext, { port, key, pids }: Target, pro
   const server = { target: `127.0.0.1:${port}`, path: '/api/chat', key, pids }
   const options = { ...server, 'producer-port': producerPort, conns, tokens, 'gap-ms': gap, warm, secs }
   const words = Object.entries(options).flatMap(([name, value]) => [`--${name}`, `${value}`])
-  const { cores: _, ...figures } = JSON.parse(await run(t, join(dirname(TURND), 'examples/turnload'), words))
+  const { cores: _, ...figures } = JSON.parse(await run(t, join(PARTS, 'turnload/release/examples/turnload'), words))
   assert.equal(figures.bad_turns, 0, 'a turn was refused or lost tokens')
   return figures as Figures
 }

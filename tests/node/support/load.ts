@@ -26,7 +26,7 @@ export async function startScriptedProduct(t: TestContext, { onCall, onComplete 
       return void response.end()
     }
     onCall?.(body)
-    const script: Script = JSON.parse(body.prompt)
+    const script: Script = JSON.parse(body.prompt[0].text ?? body.prompt)
     const send = (event: Json) => response.write(`${JSON.stringify(event)}\n`)
     response.writeHead(200, { 'content-type': 'application/x-ndjson' })
     let n = Number(body.resume?.cursor ?? 0)

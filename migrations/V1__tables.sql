@@ -112,7 +112,8 @@ CREATE TABLE messages (
     parent integer,
     id text COLLATE "C" NOT NULL,
     body text NOT NULL,
-    PRIMARY KEY (tenant, thread_id, position)
+    -- A search for an id reads none of the thread's rows, which lie all over the table.
+    PRIMARY KEY (tenant, thread_id, position) INCLUDE (id)
 );
 
 -- A running turn, and so its thread's lock. The row holds all that another node needs to take the turn over.
@@ -137,7 +138,8 @@ CREATE TABLE locks (
     -- The number of the flush that admitted it.
     flush bigint NOT NULL,
     PRIMARY KEY (tenant, thread_id),
-    UNIQUE (tenant, turn_id)
+    -- Without the tenant, or a plan that was made for an empty table might look for a thread in this index.
+    UNIQUE (turn_id)
 ) WITH (vacuum_truncate = false, autovacuum_vacuum_cost_delay = 0);
 CREATE INDEX locks_orphaned ON locks (turn_id) WHERE node IS NULL;
 CREATE INDEX locks_by_user ON locks (tenant, user_id) WHERE user_id IS NOT NULL;
@@ -156,7 +158,7 @@ CREATE TABLE queue (
     request text NOT NULL,
     claimed_until timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (tenant, thread_id, patient, number),
-    UNIQUE (tenant, turn_id)
+    UNIQUE (turn_id)
 ) WITH (vacuum_truncate = false);
 
 -- A settled run. Rows are only ever inserted, so the key makes settling twice impossible.

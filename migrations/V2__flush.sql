@@ -1,6 +1,8 @@
 -- The group commit. It is made of functions because they keep their plans without prepared statements, which
 -- PgBouncer may not have, and because each statement in them sees what was committed while the one before waited.
 -- A plan that was made while the tables were empty must still suit them when they are full, hence the settings.
+-- For the same reason no table is joined with a plain `=`, which lets the planner walk a whole index. `= ANY (ARRAY[x])`,
+-- `OFFSET 0` and `ON CONFLICT` leave it only one lookup for each row of the flush.
 --
 -- Nodes of two releases share these functions during a rollout, so a later change needs a new name.
 
@@ -179,7 +181,9 @@ BEGIN
                         unnest(a_branches) branches, unnest(a_parent) parent, unnest(a_message_id) message_id,
                         unnest(a_message) message, unnest(a_queued) queued
                 ) a
-                JOIN threads t ON t.tenant = a.tenant AND t.id = a.thread AND a.turn <> ALL (refused)
+                JOIN LATERAL (
+                    SELECT tenant, id, user_id, next_index, made_by FROM threads WHERE tenant = a.tenant AND id = a.thread OFFSET 0
+                ) t ON a.turn <> ALL (refused)
                 WHERE t.made_by = a.turn OR (
                     (a.caller IS NULL OR a.caller = t.user_id)
                     AND (a.again IS NULL OR a.again = t.next_index - 1)
@@ -200,13 +204,15 @@ BEGIN
             ), placed AS (
                 SELECT *, CASE WHEN message IS NULL THEN follows ELSE 2 * turn_index END AS answers FROM admitted
             ), counted AS (
-                UPDATE threads t SET next_index = p.turn_index + 1, updated_at = now(), title = coalesce(t.title, p.title)
-                FROM placed p WHERE NOT p.is_first AND t.tenant = p.tenant AND t.id = p.thread
+                INSERT INTO threads AS t (tenant, id, title, next_index)
+                SELECT tenant, thread, title, turn_index + 1 FROM placed WHERE NOT is_first
+                ON CONFLICT (tenant, id) DO UPDATE
+                SET next_index = excluded.next_index, updated_at = now(), title = coalesce(t.title, excluded.title)
             ), asked AS (
                 INSERT INTO messages
                 SELECT tenant, thread, 2 * turn_index, follows, message_id, message FROM placed WHERE message IS NOT NULL
             ), dequeued AS (
-                DELETE FROM queue q USING placed p WHERE p.queued AND q.tenant = p.tenant AND q.turn_id = p.turn
+                DELETE FROM queue q USING placed p WHERE p.queued AND q.turn_id = ANY (ARRAY[p.turn])
             ), keyed AS (
                 INSERT INTO turn_keys
                 SELECT tenant, thread, key, turn, fingerprint, turn_index, answers FROM placed WHERE key IS NOT NULL
@@ -224,11 +230,11 @@ BEGIN
 
         IF metered && a_tenant THEN
             INSERT INTO starts AS s
-            SELECT l.tenant, who, date_trunc('second', now()), count(*)
+            SELECT a.tenant, who, date_trunc('second', now()), count(*)
             FROM unnest(a_tenant, a_turn) a (tenant, turn)
-            JOIN locks l ON l.tenant = a.tenant AND l.turn_id = a.turn AND l.node = p_node AND l.flush = p_number,
+            JOIN locks l ON l.turn_id = ANY (ARRAY[a.turn]) AND l.node = p_node AND l.flush = p_number,
                 unnest(ARRAY['', l.user_id]) who
-            WHERE a.tenant = ANY (metered) AND who IS NOT NULL GROUP BY l.tenant, who
+            WHERE a.tenant = ANY (metered) AND who IS NOT NULL GROUP BY a.tenant, who
             ON CONFLICT (tenant, user_id, at) DO UPDATE SET turns = s.turns + excluded.turns;
         END IF;
 
@@ -239,8 +245,8 @@ BEGIN
         IF cardinality(l_turn) > 0 THEN
             UPDATE locks l
             SET node = CASE WHEN c.action <> 'release' THEN p_node END, progress = coalesce(c.progress, l.progress)
-            FROM unnest(l_tenant, l_turn, l_action, l_progress) c (tenant, turn, action, progress)
-            WHERE l.tenant = c.tenant AND l.turn_id = c.turn
+            FROM unnest(l_turn, l_action, l_progress) c (turn, action, progress)
+            WHERE l.turn_id = ANY (ARRAY[c.turn])
                 AND CASE WHEN c.action = 'adopt' THEN l.node IS NULL ELSE l.node = p_node END;
         END IF;
 
@@ -251,7 +257,7 @@ BEGIN
                         unnest(s_receipt) receipt, unnest(s_message_id) message_id, unnest(s_message) message,
                         unnest(s_outbox) outbox
                 ) s
-                WHERE l.tenant = s.tenant AND l.turn_id = s.turn
+                WHERE l.turn_id = ANY (ARRAY[s.turn])
                 RETURNING s.*, l.thread_id, l.user_id, l.turn_index, l.parent
             ), answered AS (
                 INSERT INTO messages
@@ -280,8 +286,8 @@ BEGIN
 
     IF cardinality(l_turn) > 0 OR NOT is_new THEN
         RETURN QUERY SELECT l.turn_id, l.turn_index, CASE WHEN l.has_history THEN l.parent END, l.user_id
-        FROM unnest(a_tenant || l_tenant, a_turn || l_turn) WITH ORDINALITY c (tenant, turn, n)
-        JOIN locks l ON l.tenant = c.tenant AND l.turn_id = c.turn AND l.node = p_node
+        FROM unnest(a_turn || l_turn) WITH ORDINALITY c (turn, n)
+        JOIN locks l ON l.turn_id = ANY (ARRAY[c.turn]) AND l.node = p_node
         -- A queued turn may have been admitted before, and must not get a second actor.
         WHERE c.n > cardinality(a_turn) OR (l.flush = p_number AND NOT is_new);
     END IF;

@@ -48,6 +48,30 @@ async fn an_expired_log_is_deleted_and_its_replay_says_so() {
 }
 
 #[actix_web::test]
+async fn a_flush_that_was_planned_for_empty_tables_does_not_scan_them_once_they_are_full() {
+    let World { api, product, database, .. } = &World::with("").await;
+    product.echo();
+    let empty = "ALTER TABLE locks SET (autovacuum_enabled = off); ALTER TABLE threads SET (autovacuum_enabled = off);
+                 ANALYZE locks, threads";
+    database.sql.batch_execute(empty).await.unwrap();
+    let turn = async || api.chat(json!({ "threadId": "t", "content": "Hi" })).await.finish().await;
+    turn().await;
+    let crowd = "INSERT INTO threads (tenant, id, next_index) SELECT 'acme', n, 1 FROM generate_series(1, 1000) n;
+                 INSERT INTO locks (tenant, thread_id, turn_id, node, turn_index, has_history, request, flush)
+                 SELECT 'acme', n, gen_random_uuid(), 0, 0, false, '', 0 FROM generate_series(1, 1000) n";
+    database.sql.batch_execute(crowd).await.unwrap();
+    turn().await;
+
+    // A backend reports its counts when it ends.
+    let end = "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity
+               WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()";
+    database.sql.batch_execute(end).await.unwrap();
+    until_count(database, "pg_stat_user_tables WHERE relname = 'turns' AND n_tup_ins = 2", 1).await;
+    let scanned = "pg_stat_user_indexes WHERE relname IN ('locks', 'threads') AND idx_tup_read >= 1000";
+    assert_eq!(database.count(scanned).await, 0);
+}
+
+#[actix_web::test]
 async fn an_idle_turn_pins_nothing_in_the_journal() {
     let World { api, product, database, .. } = &World::start().await;
     let (mut stream, call) = begin(api, product, "t").await;

@@ -162,9 +162,11 @@ async fn adopt(store: Store, turns: Turns) {
 
 /// Deletes the logs that are older than `window`, a batch at a time, for ever.
 pub async fn expire_logs(store: Store, window: Duration) {
+    let mut from = None::<String>;
     loop {
-        let more = store.expire_logs(window).await.inspect_err(|error| tracing::debug!(%error, "no logs were deleted"));
+        let next = store.expire_logs(window, &from.unwrap_or_default()).await;
+        from = next.inspect_err(|error| tracing::debug!(%error, "no logs were deleted")).ok().flatten();
         let rest = (window / 10).clamp(Duration::from_secs(1), Duration::from_secs(30));
-        sleep(if matches!(more, Ok(true)) { Duration::from_millis(20) } else { rest }).await;
+        sleep(if from.is_some() { Duration::from_millis(20) } else { rest }).await;
     }
 }

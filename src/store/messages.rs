@@ -1,10 +1,16 @@
 //! Reading a thread's messages, one branch at a time.
 
+use tokio::task::spawn_blocking;
+use tokio_postgres::Row;
+
 use super::{
     Store, StoreError,
     params::{Document, document},
 };
 use crate::model::{Message, Part, Scope, ThreadId};
+
+/// More than this takes a millisecond to parse, and so is kept off the thread on which other turns stream.
+const QUICK_BYTES: usize = 256 * 1024;
 
 /// A message's place in its thread.
 pub type Position = i32;
@@ -62,9 +68,9 @@ impl Store {
         position: Option<Position>,
     ) -> Result<Option<Stored>, StoreError> {
         let sql = "SELECT position, parent, body FROM messages
-                   WHERE tenant = $1 AND thread_id = $3 AND (id = $4 OR position = $5)
-                       AND ($2::text IS NULL OR $2 = (SELECT user_id FROM threads WHERE tenant = $1 AND id = $3))
-                   ORDER BY position DESC LIMIT 1";
+                   WHERE tenant = $1 AND thread_id = $3
+                       AND position = coalesce($5, (SELECT max(position) FROM messages WHERE tenant = $1 AND thread_id = $3 AND id = $4))
+                       AND ($2::text IS NULL OR $2 = (SELECT user_id FROM threads WHERE tenant = $1 AND id = $3))";
         let row = self.query_opt(sql, &[scope.tenant(), &scope.user(), thread, &id, &position]).await?;
         let Some(row) = row else { return Ok(None) };
         let Document::<Message>(mut message) = row.try_get(2)?;
@@ -90,10 +96,19 @@ impl Store {
                    WINDOW newer AS (ORDER BY position DESC ROWS UNBOUNDED PRECEDING) ORDER BY position DESC";
         let bytes = i64::try_from(bytes).unwrap_or(i64::MAX);
         let rows = self.query(sql, &[scope.tenant(), &scope.user(), thread, &tip, &bytes]).await?;
+        if rows.iter().map(Row::raw_size_bytes).sum::<usize>() < QUICK_BYTES {
+            return Branch::of(&rows);
+        }
+        spawn_blocking(move || Branch::of(&rows)).await.expect("parsing does not panic")
+    }
+}
 
-        let mut branch = Branch::default();
+impl Branch {
+    /// Follows the parents from the first of `rows`, which come newest first.
+    fn of(rows: &[Row]) -> Result<Self, StoreError> {
+        let mut branch = Self::default();
         let mut wanted = rows.first().map(|row| row.get::<_, Position>(0));
-        for row in &rows {
+        for row in rows {
             if wanted != Some(row.get(0)) {
                 continue;
             }

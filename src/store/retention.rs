@@ -19,11 +19,12 @@ impl Store {
         Ok(self.query(sql, &[&tenants, &ids]).await?.iter().map(|row| TurnId(row.get(0))).collect())
     }
 
-    /// Deletes one batch of expired segments. A tenant may have a shorter `window`. True if there may be more.
-    pub(crate) async fn expire_logs(&self, window: Duration) -> Result<bool, StoreError> {
+    /// Deletes one batch of expired segments, from the tenant `from` on. A tenant may have a shorter `window`. If there
+    /// may be more, it returns the tenant to go on from.
+    pub(crate) async fn expire_logs(&self, window: Duration, from: &str) -> Result<Option<String>, StoreError> {
         // A turn's id begins with the time of its start, so the primary key finds the candidates of each tenant.
         let sql = "WITH expired AS (
-                       SELECT s.ctid FROM tenants, LATERAL (
+                       SELECT s.ctid FROM (SELECT id, settings FROM tenants WHERE id >= $3 ORDER BY id) tenants, LATERAL (
                            SELECT now() - least($1, (settings #>> '{retention,logSeconds}')::float8) * interval '1s'
                        ) c (cutoff), LATERAL (
                            SELECT s.ctid FROM segments s
@@ -35,11 +36,10 @@ impl Store {
                            ORDER BY s.turn_id LIMIT $2 FOR UPDATE SKIP LOCKED
                        ) s LIMIT $2
                    ), gone AS (
-                       DELETE FROM segments WHERE ctid = ANY (ARRAY(SELECT ctid FROM expired)) RETURNING 1
+                       DELETE FROM segments WHERE ctid = ANY (ARRAY(SELECT ctid FROM expired)) RETURNING tenant
                    )
-                   SELECT count(*) FROM gone";
-        let gone: i64 = self.query_one(sql, &[&window.as_secs_f64(), &BATCH]).await?.get(0);
-        Ok(gone == BATCH)
+                   SELECT max(tenant) FROM gone HAVING count(*) = $2";
+        Ok(self.query_opt(sql, &[&window.as_secs_f64(), &BATCH, &from]).await?.map(|row| row.get(0)))
     }
 
     /// Deletes a few of the threads that have outlived their tenant's retention, from the tenant `from` on. If there

@@ -170,8 +170,10 @@ impl Store {
         let sql = "SELECT turn_id, NULL, 'infinity'::timestamptz AS at FROM locks
                    WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND thread_id = $3
                    UNION ALL
-                   SELECT id, CASE WHEN status <> 'complete' THEN receipt END, settled_at FROM turns
-                   WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2) AND thread_id = $3 AND status <> 'withdrawn'
+                   SELECT id, CASE WHEN status <> 'complete' THEN receipt END, settled_at FROM (
+                       SELECT * FROM turns WHERE tenant = $1 AND thread_id = $3 AND status <> 'withdrawn'
+                       ORDER BY settled_at DESC LIMIT 1
+                   ) last WHERE $2::text IS NULL OR user_id = $2
                    ORDER BY at DESC LIMIT 1";
         let Some(row) = self.query_opt(sql, &[scope.tenant(), &scope.user(), thread]).await? else { return Ok(None) };
         let receipt = row.try_get::<_, Option<Document<Receipt>>>(1)?.map(|receipt| receipt.0);

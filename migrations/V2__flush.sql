@@ -192,9 +192,9 @@ BEGIN
                         SELECT q.turn_id FROM queue q WHERE q.tenant = t.tenant AND q.thread_id = t.id
                         ORDER BY q.patient, q.number LIMIT 1
                     )
-                    AND a.replaces IS NOT DISTINCT FROM (
+                    AND (a.queued OR a.replaces IS NOT DISTINCT FROM (
                         SELECT k.turn_id FROM turn_keys k WHERE k.tenant = t.tenant AND k.thread_id = t.id AND k.key = a.key
-                    )
+                    ))
                     -- A message whose id is its key is added once, also if it first came without that key.
                     AND (a.queued OR a.branches OR (a.key = a.message_id) IS NOT TRUE OR (
                         SELECT m.position FROM messages m

@@ -12,7 +12,7 @@ const save = (...values: string[]) =>
   db.query({ name: 'save', text: 'INSERT INTO messages (thread, role, content) VALUES ($1, $2, $3)', values })
 const [publisher, subscriber] = await Promise.all([createClient({ url }).connect(), createClient({ url }).connect()])
 const streams = createResumableStreamContext({ waitUntil: null, publisher, subscriber })
-const agent = new http.Agent({ keepAlive: true, noDelay: true })
+const agent = new http.Agent({ keepAlive: true })
 
 const answer = (threadId: string, prior: unknown[]) =>
   new ReadableStream<string>({

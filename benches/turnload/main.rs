@@ -256,7 +256,8 @@ async fn drive(run: Rc<Run>) -> io::Result<()> {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> io::Result<()> {
     let words: Vec<String> = std::env::args().skip(1).collect();
-    let args = words.chunks_exact(2).map(|p| (p[0].trim_start_matches('-').into(), p[1].clone())).collect();
+    let args =
+        words.as_chunks().0.iter().map(|[name, value]| (name.trim_start_matches('-').into(), value.clone())).collect();
     let run = Rc::new(Run { args, epoch: Instant::now(), stats: RefCell::default() });
     assert!(run.text("target").starts_with("127."), "the target must be on loopback");
     LocalSet::new().run_until(drive(run)).await

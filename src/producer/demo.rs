@@ -58,7 +58,6 @@ impl Producer for Demo {
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "all steps but one are events")]
 enum Step {
     Say(Event),
     /// Waits for the answer to the ask, and says what it was.

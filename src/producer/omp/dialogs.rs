@@ -41,7 +41,6 @@ pub struct Dialogs(HashMap<String, Reply>);
 
 /// What follows from a request.
 #[derive(Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "it is matched at once, and never stored")]
 pub enum Step {
     Show(Event),
     /// No client could show it, and omp would wait for ever.

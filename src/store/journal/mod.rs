@@ -24,7 +24,7 @@ use super::{
     params::document,
     turns::Ticket,
 };
-use crate::model::{Chunk, ClientKey, Message, Receipt, Status, TenantId, ThreadId, TurnId, UserId};
+use crate::model::{Chunk, ClientKey, Failure, Message, Receipt, Status, TenantId, ThreadId, TurnId, UserId};
 use crate::telemetry::trace::Carrier;
 
 /// A turn and its thread.
@@ -113,7 +113,14 @@ impl Settlement {
     /// With `announce`, the receipt also goes to the outbox, with the current trace.
     pub fn new(receipt: &mut Receipt, message: Option<Message>, announce: bool) -> Self {
         let text = (receipt.status == Status::Complete).then(|| std::mem::take(&mut receipt.final_text));
-        let without_content = || Receipt { final_text: String::new(), metadata: None, ..receipt.clone() };
+        let without_content = || {
+            // A producer's own words may quote the thread.
+            let error = receipt.error.as_ref().map(|error| Failure::new(&error.code, "The turn failed."));
+            let mut bare = Receipt { final_text: String::new(), metadata: None, error, ..receipt.clone() };
+            let attempts = bare.attribution.model_failover.iter_mut().flat_map(|failover| &mut failover.attempts);
+            attempts.filter_map(|attempt| attempt.reason.as_mut()).for_each(|reason| *reason = "It failed.".into());
+            bare
+        };
         let settlement = Self {
             status: if receipt.gated { "gated" } else { receipt.status.as_str() },
             receipt: document(receipt),

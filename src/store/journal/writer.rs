@@ -23,7 +23,7 @@ use crate::{
 
 /// Under load, flushes start this far apart, so that each one carries more. A flush costs as much as 40 tokens, and
 /// this is less than a frame of a screen. The wait shrinks with the share of writes that someone is blocked on.
-const GATHER: Duration = Duration::from_millis(12);
+const GATHER: Duration = Duration::from_millis(10);
 /// A write of this size comes from a producer that is faster than the commits.
 const BULK_BYTES: usize = 16 * 1024;
 /// A batch of this many writes means that the node is under load.

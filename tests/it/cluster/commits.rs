@@ -181,12 +181,16 @@ async fn an_admission_that_waited_for_the_thread_sees_the_last_answer() {
     let world = World::start().await;
     let other = world.second_node().await;
     let World { api, product, database, .. } = &world;
-    on_insert(database, "turns", "true", UNTIL_SOMEONE_WAITS).await;
     let (_stream, call) = begin(api, product, "t").await;
-    call.done();
-    until_count(database, SLEEPERS, 1).await;
+    let until_settled = "WHILE NOT EXISTS (SELECT FROM turns) LOOP PERFORM pg_sleep(0.005); END LOOP";
+    on_insert(database, "threads", "true", until_settled).await;
+    let settle = async {
+        until_count(database, SLEEPERS, 1).await;
+        call.done();
+    };
 
-    propose(&api.at(&other), "t").await.expect(202);
+    let api = api.at(&other);
+    tokio::join!(propose(&api, "t"), settle).0.expect(202);
     assert_has(&product.turn().await.body["priorMessages"], json!([{ "content": "go" }, { "content": "one " }]));
 }
 
@@ -197,7 +201,7 @@ async fn rows_that_another_transaction_holds_stall_no_other_stream() {
     for thread in ["held-1", "held-2", "held-3"] {
         held.push(begin(api, product, thread).await);
     }
-    database.sql.batch_execute("BEGIN; SELECT FROM threads FOR UPDATE").await.unwrap();
+    database.sql.batch_execute("BEGIN; SELECT FROM locks FOR UPDATE").await.unwrap();
     held.iter().for_each(|(_, call)| call.done());
     node.logs("the database refused a turn's write").await;
 

@@ -141,3 +141,16 @@ async fn a_tenants_retention_takes_its_idle_threads_and_old_logs_and_no_others()
     call.text("Hello").done();
     assert_eq!(running.finish().await, "complete");
 }
+
+#[actix_web::test]
+async fn an_undelivered_receipt_keeps_none_of_a_producers_words() {
+    let World { api, product, database, .. } = &World::with("[hooks]\nturn_complete = \"{product}/complete\"").await;
+    let mut stream = api.say("t", "go").await;
+    let call = product.turn().await;
+    call.send(json!({ "type": "error", "data": { "message": "Cannot read anns-secret." } }));
+    assert_eq!(stream.finish().await, "error");
+
+    delete(api, "/api/threads/t").await.expect(200);
+    until_gone(database, "anns-secret").await;
+    assert_eq!(database.count("outbox").await, 1);
+}

@@ -293,3 +293,14 @@ BEGIN
         EXECUTE 'ALTER TABLE ' || bulky || CASE WHEN has_lz4 THEN ' SET COMPRESSION lz4' ELSE ' SET STORAGE EXTERNAL' END;
     END LOOP;
 END $$;
+
+-- With statistics, a tenant that came after the last ANALYZE would count as having no rows, and any index that begins
+-- with the tenant as good enough to find one by its key. Without them, all tenants get the same plans.
+DO $$
+DECLARE
+    indexed text;
+BEGIN
+    FOREACH indexed IN ARRAY ARRAY['threads', 'locks', 'queue', 'turns', 'ledger', 'files', 'outbox'] LOOP
+        EXECUTE 'ALTER TABLE ' || indexed || ' ALTER tenant SET STATISTICS 0';
+    END LOOP;
+END $$;

@@ -42,6 +42,11 @@ impl Store {
         Self { deadline, ..self.clone() }
     }
 
+    /// The same connections, for reads that must not wait behind their tenant's other calls.
+    pub(crate) fn ahead_of_tenants(&self) -> Self {
+        Self { rations: None, ..self.clone() }
+    }
+
     fn on(runtime: Handle, target: Target, connections: usize, deadline: Duration) -> Self {
         let connector = Connector { tls: target.tls(), runtime: runtime.clone() };
         let manager = Manager::from_connect(target.config().clone(), connector, ManagerConfig::default());

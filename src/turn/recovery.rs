@@ -44,14 +44,16 @@ async fn rebuild(
     mut feed: Option<Feed>,
     orphan: bool,
 ) -> Result<Option<Rebuilt>, StoreError> {
-    let Some(lock) = engine.store.lock(scope, turn).await? else { return Ok(None) };
+    // The readers who wait for an orphan ask the database too, and must not keep it waiting.
+    let store = if orphan { engine.store.ahead_of_tenants() } else { engine.store.clone() };
+    let Some(lock) = store.lock(scope, turn).await? else { return Ok(None) };
     let Lock { slot, placement, ticket, progress, adoptions, cancel } = lock;
     let (mut cursor, mut log) = (LogCursor::new(scope, turn, 0), Vec::new());
     cursor.journaled = !orphan;
     loop {
         let lines = match feed.as_mut().map(|feed| feed.try_read(cursor.seq)) {
             Some(Some(Reading::Lines(lines))) => Some(lines),
-            Some(Some(Reading::Behind)) | None => cursor.next(&engine.store).await?,
+            Some(Some(Reading::Behind)) | None => cursor.next(&store).await?,
             Some(_) => None,
         };
         let Some(lines) = lines else { break };

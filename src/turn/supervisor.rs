@@ -8,7 +8,7 @@ use std::{
 
 use actix::prelude::*;
 use tokio::sync::{oneshot, watch};
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     Engine, Feed, Steering,
@@ -44,6 +44,8 @@ struct Shared {
     /// One token for each turn, which is what the node's capacity counts.
     seats: TaskTracker,
     journal: watch::Receiver<Journal>,
+    /// Cancelled when the drain is over.
+    drained: CancellationToken,
 }
 
 impl Actor for Supervisor {
@@ -146,6 +148,10 @@ impl Handler<Crashed> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, Crashed { slot, journal, token, cause, crashes }: Crashed, ctx: &mut Context<Self>) {
+        if self.turns.drained.is_cancelled() {
+            // Its thread has stopped under it, which is no fault of the turn. It is left for another node.
+            return;
+        }
         tracing::error!(turn = %slot.turn, code = cause.code, crashes, "a turn's actor ended without settling it");
         // The second recovery stores no content and calls no seam. If even that fails, only time can help.
         let pause = Duration::from_secs(crashes.saturating_sub(2).min(30).into());
@@ -187,7 +193,13 @@ impl Turns {
     /// Starts the supervisor on the current arbiter. `journal` changes when the node rejoins under a new id.
     pub fn start(engine: Arc<Engine>, journal: watch::Receiver<Journal>, arbiters: Vec<ArbiterHandle>) -> Self {
         let pacing = Pacing::new(engine.config.node.flood_rate);
-        let shared = Shared { engine, registry: Arc::default(), seats: TaskTracker::new(), journal };
+        let shared = Shared {
+            engine,
+            registry: Arc::default(),
+            seats: TaskTracker::new(),
+            journal,
+            drained: CancellationToken::new(),
+        };
         let supervisor = Supervisor {
             turns: shared.clone(),
             arbiters: arbiters.into_iter().cycle(),
@@ -292,7 +304,8 @@ impl Turns {
     pub async fn drain(&self, grace: Duration) {
         /// For the last commit of the turns that had to be stopped.
         const LAST_COMMIT: Duration = Duration::from_secs(3);
-        let Shared { engine, seats, .. } = &self.shared;
+        let Shared { engine, seats, drained, .. } = &self.shared;
+        let _over = drained.drop_guard_ref();
         engine.draining.store(true, Ordering::SeqCst);
         seats.close();
         self.tell_all(|| Order::HandOver);

@@ -72,6 +72,23 @@ async fn a_flush_that_was_planned_for_empty_tables_does_not_scan_them_once_they_
 }
 
 #[actix_web::test]
+async fn a_tenant_that_came_after_the_last_analyze_finds_its_rows_by_their_keys() {
+    let World { database, .. } = &World::start().await;
+    let fill =
+        "INSERT INTO threads (tenant, id, next_index) SELECT 'old', md5(n::text), 1 FROM generate_series(1, 30000) n;
+                INSERT INTO turns (tenant, id, thread_id, status, last_seq, receipt)
+                SELECT 'old', gen_random_uuid(), n, 'complete', 1, '' FROM generate_series(1, 30000) n;
+                ANALYZE";
+    database.sql.batch_execute(fill).await.unwrap();
+    for (table, key) in [("threads", "id = 't' AND NOT deleted"), ("turns", &format!("id = '{}'", uuid::Uuid::nil()))] {
+        let plan =
+            database.sql.query(&format!("EXPLAIN SELECT * FROM {table} WHERE tenant = 'new' AND {key}"), &[]).await;
+        let scan: String = plan.unwrap()[0].get(0);
+        assert!(scan.contains(&format!("{table}_pkey")), "{scan}");
+    }
+}
+
+#[actix_web::test]
 async fn an_idle_turn_pins_nothing_in_the_journal() {
     let World { api, product, database, .. } = &World::start().await;
     let (mut stream, call) = begin(api, product, "t").await;

@@ -177,8 +177,13 @@ export const ompCases = (agentOf: (t: TestContext) => Agent | Promise<Agent>) =>
     })
 
     await t.test('retracts what a retry abandons, but not the tool before it', async () => {
-      const replies = [bash('true'), { reasoning: 'A lost thought', cut: true }, { status: 429 }, { text: 'Recovered.' }]
-      const { log, receipt } = await say('b', 'Try.', replies)
+      // If the cut came at once, omp might drop the thought before it had passed it on.
+      const shown = Promise.withResolvers()
+      model.script(bash('true'), { reasoning: 'A lost thought', until: shown.promise, cut: true }, { status: 429 }, { text: 'Recovered.' })
+      const { log, until, turnId } = await begin({ threadId: 'b', content: 'Try.' })
+      shown.resolve(await until('reasoning'))
+      await until('turn_status')
+      const receipt = await api.receipt(turnId)
       const [{ seq, toSeq }] = ofType(log, 'retract')
       assert.ok(toSeq >= ofType(log, 'tool_result')[0].seq)
       assert.equal(log[seq].type, 'notice')

@@ -1,4 +1,4 @@
-// How responsive the console stays while a 50,000-token answer streams in: node benches/console.ts
+// How responsive the console stays while a 50,000-token answer streams in.
 //
 // A key is typed into the composer ten times a second meanwhile. Its delay runs from the press to the next frame.
 /// <reference lib="dom" />

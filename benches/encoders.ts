@@ -1,6 +1,4 @@
 // Compares the CPU that the server spends on each wire format with what it spends on NDJSON. Linux only.
-//
-//   cargo build --release && TURND_BIN=target/release/turnd node benches/encoders.ts
 import assert from 'node:assert/strict'
 import { readFileSync, readdirSync } from 'node:fs'
 import { Agent, request } from 'node:http'

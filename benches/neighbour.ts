@@ -1,4 +1,4 @@
-// A quiet tenant's turns, alone and while another tenant floods the same node: node benches/neighbour.ts
+// A quiet tenant's turns, alone and while another tenant floods the same node. FLOOD_RATE sets node.flood_rate.
 //
 // The flood and its producer run in a process of their own, so that they do not delay the clock that measures.
 import { fork } from 'node:child_process'

@@ -26,6 +26,8 @@ impl Store {
         runner.set_migration_table_name(HISTORY);
         let report = runner.run_async(&mut **worker).await.context("a migration failed")?;
         guard.commit().await.map_err(StoreError::from)?;
+        // A migration may have changed the role's settings.
+        self.reconnect();
         Ok(report.applied_migrations().len())
     }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{begin, ends, propose, until_count};
-use crate::support::{World, assert_has, eventually};
+use crate::support::{Database, Node, World, assert_has, eventually};
 
 #[actix_web::test]
 async fn a_full_node_refuses_new_turns_and_serves_those_that_it_has() {
@@ -86,6 +86,23 @@ async fn a_tenant_that_came_after_the_last_analyze_finds_its_rows_by_their_keys(
         let scan: String = plan.unwrap()[0].get(0);
         assert!(scan.contains(&format!("{table}_pkey")), "{scan}");
     }
+}
+
+#[actix_web::test]
+async fn a_role_without_privileges_migrates_and_compiles_no_statements() {
+    let database = Database::create().await;
+    let role = format!("plain_{}", fastrand::u64(..));
+    database
+        .sql
+        .batch_execute(&format!("CREATE ROLE {role} LOGIN; GRANT ALL ON SCHEMA public TO {role}"))
+        .await
+        .unwrap();
+    let mut url = url::Url::parse(&database.url).unwrap();
+    url.set_username(&role).unwrap();
+    let _node = Node::start(url.as_str(), "").await;
+
+    let jit = Database::at(url.into()).await.sql.query_one("SHOW jit", &[]).await.unwrap();
+    assert_eq!(jit.get::<_, &str>(0), "off");
 }
 
 #[actix_web::test]

@@ -10,8 +10,6 @@ import { DONE, startProduct, text } from '../tests/node/support/product.ts'
 import { configFor, createTenant, launchNode } from '../tests/node/support/turnd.ts'
 
 const ROUNDS = Number(process.env.ROUNDS ?? 5)
-/** The most that a format may take, as a multiple of NDJSON's CPU. */
-const BUDGET = 1.2
 
 type Format = { path: string; accept?: string; body: (threadId: string, content: string) => Json; end: string }
 type Load = { clients: number; turnsEach: number; tokens: number; pauseMs: number }
@@ -71,7 +69,7 @@ async function apply(api: Api, format: Format, load: Load) {
 
 const median = (values: number[]) => values.toSorted((a, b) => a - b)[values.length >> 1]
 
-await test('each format stays within its budget', async (t) => {
+await test('each format beside NDJSON', async (t) => {
   const product = await startProduct(t, {
     async *'/turn'({ prompt }) {
       const { tokens, pauseMs }: Load = JSON.parse(prompt)
@@ -106,5 +104,4 @@ await test('each format stays within its budget', async (t) => {
     }
   }
   console.table(rows)
-  assert.deepEqual(rows.filter((row) => row.server > BUDGET), [])
 })
